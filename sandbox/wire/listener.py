@@ -22,6 +22,8 @@ def listen(site: Site, endpoint: Endpoint, port: int = 0) -> int:
         endpoint.certificate, endpoint.certificate_names, ssl.TLSVersion.TLSv1 if endpoint.old_tls else newest
     )
     listener = socket.create_server((HOST, port))
+    # Some hosts default to BBR, which paces a sender. Over loopback its timers would run at the client's expense.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     port = int(listener.getsockname()[1])
 
     def serve(client: socket.socket) -> None:
