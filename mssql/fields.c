@@ -1,6 +1,41 @@
 /* The fields of the current row: as a stream's values, or one by one. */
 #include "internal.h"
 
+/* FreeTDS reads every row of a result into the same memory, except for large
+ * values. That spares us a call for each value. Its source shows this and its
+ * manual does not, so a later release than we have read is asked each time. */
+void mssql_begin_fields(mssql_t* connection) {
+  DBPROCESS* process = connection->process;
+  bool reuses_memory = !mssql_freetds_is_at_least(1, 6);
+
+  for (int i = 0; i < connection->field_count; i++) {
+    mssql_field_t* field = &connection->fields[i];
+    int type = dbcoltype(process, field->number);
+    bool is_large = type == SYBTEXT || type == SYBIMAGE ||
+                    dbcollen(process, field->number) > MSSQL_SHORT_BYTES;
+
+    field->purpose = 0;
+    field->place = NULL;
+    field->stays =
+        reuses_memory && !is_large &&
+        dbnullbind(process, field->number, &field->indicator) == SUCCEED;
+  }
+}
+
+/* The field's value in db-lib's form, or NULL. */
+static inline const uint8_t* locate(mssql_field_t* field) {
+  if (__builtin_expect(field->place && field->indicator != -1, 1)) {
+    return field->place;
+  }
+  if (field->place) {
+    return NULL;
+  }
+
+  const uint8_t* data = dbdata(field->process, field->number);
+  field->place = field->stays ? data : NULL;
+  return data;
+}
+
 static size_t user_limit(const mssql_t* connection) {
   int64_t limit = connection->options->max_value_bytes;
 
@@ -35,7 +70,7 @@ static int outdated(const tr_column_t* column, tr_error_t* error) {
 }
 
 static inline bool decode_field(mssql_field_t* field, tr_value_t* value) {
-  const uint8_t* data = dbdata(field->process, field->number);
+  const uint8_t* data = locate(field);
 
   value->presence = data ? TR_PRESENT : TR_NULL;
   return !data || field->decode(field, data, value);

@@ -41,19 +41,22 @@ typedef bool (*mssql_decoder_t)(mssql_field_t* field, const uint8_t* data,
 
 #define MSSQL_FOR_COLUMN UINT32_MAX
 
-/* One column of the current result set. */
+/* One column of the current result set. What every value needs comes first. */
 struct mssql_field_s {
   /* What `decode` was chosen for: a getter's types, MSSQL_FOR_COLUMN, or 0. */
   unsigned purpose;
+  DBINT indicator;      /* If it stays, db-lib sets this to -1 for NULL. */
+  const uint8_t* place; /* Where it stays, once a value has shown that. */
   mssql_decoder_t decode;
-  tr_type_t type; /* That it gives a getter. */
   DBPROCESS* process;
-  int number;              /* As db-lib counts, from 1. */
-  size_t limit;            /* The most bytes that a value may have. */
-  int width;               /* Bytes in a decimal's magnitude. */
-  int missing_scale;       /* Digits that a decimal is short of its column's. */
-  unsigned __int128 bound; /* Above every magnitude of its precision. */
+  size_t limit;      /* The most bytes that a value may have. */
+  int number;        /* As db-lib counts, from 1. */
+  tr_type_t type;    /* That it gives a getter. */
+  int width;         /* Bytes in a decimal's magnitude. */
+  int missing_scale; /* Digits that a decimal is short of its column's. */
+  bool stays;        /* db-lib puts each of its values in one place. */
   bool utf16;
+  unsigned __int128 bound; /* Above every magnitude of its precision. */
   tr_buffer_t scratch;
 };
 
@@ -86,6 +89,9 @@ struct mssql_s {
 /* options.c */
 extern const tr_option_t mssql_source_options[];
 
+/* dblib.c */
+bool mssql_freetds_is_at_least(int major, int minor);
+
 /* usage.c */
 void mssql_add_usage(const mssql_t* connection);
 void mssql_total_usage(tr_usage_t* usage);
@@ -104,6 +110,9 @@ int mssql_raise(mssql_t* connection, tr_error_t* error);
 int mssql_start_session(mssql_t* connection, tr_error_t* error);
 /* Whether the server has what a release brought: 13 for SQL Server 2016. */
 bool mssql_is_at_least(const mssql_server_t* server, int major_version);
+
+/* fields.c: readies the fields of a new result set, before its first row. */
+void mssql_begin_fields(mssql_t* connection);
 
 /* decode.c: each sets the field's decoder, or returns false. The first needs a
  * field that the column can hold; the second one whose type is among the bits

@@ -63,7 +63,6 @@ int mssql_execute_encrypted(mssql_t* connection, const char* text,
 /* dblib.c */
 /* Before any thread starts. */
 void mssql_clear_environment(void);
-bool mssql_freetds_is_at_least(int major, int minor);
 /* What the login calls the server, and db-lib's errors too. */
 void mssql_server_name(const mssql_address_t* address, char* name, size_t size);
 /* Sets connection->process, or else the latch says why not. Fails only if it

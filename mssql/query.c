@@ -183,10 +183,8 @@ static int begin_rows(mssql_t* connection, int count, tr_error_t* error) {
           (mssql_field_t){.process = connection->process, .number = index + 1};
     }
   }
-  for (int i = 0; i < count; i++) {
-    connection->fields[i].purpose = 0;
-  }
   connection->field_count = count;
+  mssql_begin_fields(connection);
   connection->usage.rows += connection->rows_read;
   connection->rows_read = 0;
   connection->phase = MSSQL_IN_ROWS;
