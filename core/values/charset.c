@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <iconv.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -56,6 +55,7 @@ static bool fill_tables(charset_t* charset, iconv_t converter) {
       unit = byte; /* Windows maps the holes here to the C1 controls. */
     }
     charset->singles[byte] = unit;
+    charset->departs_from_ascii |= byte < 0x80 && unit != byte;
   }
   return true;
 }

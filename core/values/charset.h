@@ -2,6 +2,7 @@
 #ifndef CORE_VALUES_CHARSET_H
 #define CORE_VALUES_CHARSET_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { CHARSET_INVALID = 0xFFFF };
@@ -16,6 +17,7 @@ typedef enum {
  * neither a lock nor per-thread state, and never merges two characters. */
 typedef struct charset_s {
   charset_kind_t kind;
+  bool departs_from_ascii; /* Some byte under 0x80 is not that character. */
   uint16_t singles[256];
   uint16_t* pairs[256]; /* By lead byte, then by trail byte; mostly NULL. */
   char name[32];

@@ -1,66 +1,16 @@
 #include "values/text.h"
 
-#include <stddef.h>
-
 #include "values/digits.h"
-
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
+#include "values/text_steps.h"
 
 enum {
   /* Input is taken in slices, so that room for the worst case stays small. */
   SLICE_SIZE = 8192,
-  BLOCK = 16, /* The characters that one step looks at. */
   REPLACEMENT = 0xFFFD,
   NO_CHARACTER = 0x110000
 };
 
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
-
-/* Whether a character stands for itself in every charset, and in JSON. */
-static inline bool is_plain(uint32_t c) {
-  return c - ' ' < 0x80 - ' ' && c != '"' && c != '\\';
-}
-
-static inline uint32_t unit_at(const uint8_t* in, size_t width) {
-  return width == 1 ? in[0] : in[0] | in[1] << 8;
-}
-
-/* Copies a block up to its first character that is not plain, at least. Returns
- * a mask in which that one has the lowest bit set, or 0 if there is none. */
-static unsigned copy_block_portably(const uint8_t* in, size_t width,
-                                    char* out) {
-  for (unsigned i = 0; i < BLOCK; i++, in += width) {
-    if (!is_plain(unit_at(in, width))) {
-      return 1U << i;
-    }
-    out[i] = (char)*in;
-  }
-  return 0;
-}
-
-#ifdef __SSE2__
-static inline unsigned copy_block(const uint8_t* in, size_t width, char* out) {
-  __m128i block = _mm_loadu_si128((const __m128i*)in);
-
-  if (width == 2) {
-    /* Packing saturates, so no wide character turns into a plain one. */
-    block = _mm_packus_epi16(block, _mm_loadu_si128((const __m128i*)in + 1));
-  }
-  _mm_storeu_si128((__m128i*)out, block);
-
-  /* Flipping a bit swaps the quote with the space, so that one signed
-   * comparison rules out quotes, controls and all past ASCII. */
-  __m128i plain = _mm_andnot_si128(
-      _mm_cmpeq_epi8(block, _mm_set1_epi8('\\')),
-      _mm_cmpgt_epi8(_mm_xor_si128(block, _mm_set1_epi8('"' ^ ' ')),
-                     _mm_set1_epi8(' ')));
-  return _mm_movemask_epi8(plain) ^ 0xFFFF;
-}
-#else
-#define copy_block copy_block_portably
-#endif
 
 static inline uint32_t next_utf8(const uint8_t** in, const uint8_t* end) {
   static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
@@ -113,10 +63,6 @@ static inline uint32_t next_in_code_page(const charset_t* charset,
 }
 
 static inline char* put_ascii(char* out, uint32_t c, unsigned flags) {
-  static const char short_escapes[0x80] = {
-      ['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
-      ['\n'] = 'n', ['\r'] = 'r',  ['\t'] = 't'};
-
   if (short_escapes[c] && flags & TEXT_JSON) {
     *out++ = '\\';
     *out++ = short_escapes[c];
@@ -149,32 +95,22 @@ static inline char* put_character(char* out, uint32_t c, unsigned flags) {
   return out;
 }
 
-/* `kind` and `portable` are constants, which gives each case its own loop. */
-ALWAYS_INLINE char* convert(charset_kind_t kind, bool portable, char* out,
-                            const uint8_t** at, size_t size, const uint8_t* end,
-                            text_converter_t* self) {
-  const size_t width = kind == CHARSET_UTF16LE ? 2 : 1;
+/* The first three are constants, which gives each case its own loop. */
+ALWAYS_INLINE char* convert(charset_kind_t kind, text_step_t step, size_t block,
+                            char* out, const uint8_t** at, size_t size,
+                            const uint8_t* end, text_converter_t* self) {
+  const size_t width = unit_width(kind);
   const uint8_t* in = *at;
   const uint8_t* stop = in + size / width * width;
 
   while (in < stop) {
-    unsigned special =
-        (portable ? copy_block_portably : copy_block)(in, width, out);
-    size_t plain = (unsigned)__builtin_ctz(special | 1U << BLOCK);
-    size_t left = (size_t)(stop - in) / width;
+    size_t taken =
+        step(self->charset, kind, in, (size_t)(stop - in) / width, &out);
 
-    if (!special && left > BLOCK) {
-      in += BLOCK * width;
-      out += BLOCK;
+    in += taken * width;
+    if (taken == block || in == stop) {
       continue;
     }
-    if (plain >= left) {
-      in = stop;
-      out += left;
-      break;
-    }
-    in += plain * width;
-    out += plain;
     do {
       uint32_t c = kind == CHARSET_UTF8 ? next_utf8(&in, end)
                    : kind == CHARSET_UTF16LE
@@ -196,34 +132,45 @@ ALWAYS_INLINE char* convert(charset_kind_t kind, bool portable, char* out,
   return out;
 }
 
-static char* convert_utf8(char* out, const uint8_t** in, size_t size,
-                          const uint8_t* end, text_converter_t* self) {
-  return convert(CHARSET_UTF8, false, out, in, size, end, self);
-}
+#define CONVERTER(name, kind, step, block)                        \
+  static char* name(char* out, const uint8_t** in, size_t size,   \
+                    const uint8_t* end, text_converter_t* self) { \
+    return convert(kind, step, block, out, in, size, end, self);  \
+  }
 
-static char* convert_utf16(char* out, const uint8_t** in, size_t size,
-                           const uint8_t* end, text_converter_t* self) {
-  return convert(CHARSET_UTF16LE, false, out, in, size, end, self);
-}
+CONVERTER(convert_by_table, CHARSET_CODE_PAGE, step_nowhere, NARROW_BLOCK)
+CONVERTER(convert_portably, self->charset->kind, step_portably, NARROW_BLOCK)
 
-static char* convert_code_page(char* out, const uint8_t** in, size_t size,
-                               const uint8_t* end, text_converter_t* self) {
-  return convert(CHARSET_CODE_PAGE, false, out, in, size, end, self);
-}
+#ifdef __x86_64__
+CONVERTER(utf8_by_sse2, CHARSET_UTF8, step_sse2, NARROW_BLOCK)
+CONVERTER(utf16_by_sse2, CHARSET_UTF16LE, step_sse2, NARROW_BLOCK)
+CONVERTER(code_page_by_sse2, CHARSET_CODE_PAGE, step_sse2, NARROW_BLOCK)
+WITH_AVX512 CONVERTER(utf8_by_avx512, CHARSET_UTF8, step_avx512, WIDE_BLOCK)
+WITH_AVX512 CONVERTER(utf16_by_avx512, CHARSET_UTF16LE, step_avx512, WIDE_BLOCK)
+WITH_AVX512 CONVERTER(code_page_by_avx512, CHARSET_CODE_PAGE, step_avx512,
+                      WIDE_BLOCK)
+#endif
 
-static char* convert_portably(char* out, const uint8_t** in, size_t size,
-                              const uint8_t* end, text_converter_t* self) {
-  return convert(self->charset->kind, true, out, in, size, end, self);
+    static text_convert_cb choose(const charset_t* charset, unsigned flags) {
+  if (charset->departs_from_ascii) {
+    return convert_by_table;
+  }
+#ifdef __x86_64__
+  static const text_convert_cb vectors[][2] = {
+      [CHARSET_UTF8] = {utf8_by_sse2, utf8_by_avx512},
+      [CHARSET_UTF16LE] = {utf16_by_sse2, utf16_by_avx512},
+      [CHARSET_CODE_PAGE] = {code_page_by_sse2, code_page_by_avx512}};
+  bool wide = flags & TEXT_JSON && !(flags & TEXT_NO_AVX512) && has_avx512();
+
+  if (!(flags & TEXT_PORTABLE)) {
+    return vectors[charset->kind][wide];
+  }
+#endif
+  return convert_portably;
 }
 
 text_converter_t text_converter(const charset_t* charset, unsigned flags) {
-  return (text_converter_t){
-      .convert = flags & TEXT_PORTABLE              ? convert_portably
-                 : charset->kind == CHARSET_UTF8    ? convert_utf8
-                 : charset->kind == CHARSET_UTF16LE ? convert_utf16
-                                                    : convert_code_page,
-      .charset = charset,
-      .flags = flags};
+  return (text_converter_t){choose(charset, flags), charset, flags};
 }
 
 void text_convert(text_converter_t* converter, const uint8_t* bytes,

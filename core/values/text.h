@@ -9,23 +9,27 @@
 enum {
   TEXT_JSON = 1 << 0,
   TEXT_DROP_NUL = 1 << 1,
-  TEXT_PORTABLE = 1 << 2 /* No vector instructions: the same bytes, slower. */
+  /* For tests: the same bytes, slower. */
+  TEXT_PORTABLE = 1 << 2, /* No vector instructions. */
+  TEXT_NO_AVX512 = 1 << 3
 };
 
 enum {
-  TEXT_PADDING = 32, /* The most bytes that one vector step reads or writes. */
+  TEXT_PADDING = 64, /* The most bytes that one vector step reads or writes. */
   TEXT_GROWTH = 6    /* At worst, a byte becomes \u0001. */
 };
 
 typedef struct text_converter_s text_converter_t;
 
+/* Converts the characters that begin in the first `size` bytes at `*in`, of a
+ * text that goes on to `end`, and moves `*in` past them. Returns the end of
+ * what it wrote. It reads TEXT_PADDING bytes past `size`, and `out` needs room
+ * for as many and TEXT_GROWTH times `size`. */
+typedef char* (*text_convert_cb)(char* out, const uint8_t** in, size_t size,
+                                 const uint8_t* end, text_converter_t* self);
+
 struct text_converter_s {
-  /* Converts the characters that begin in the first `size` bytes at `*in`, of a
-   * text that goes on to `end`, and moves `*in` past them. Returns the end of
-   * what it wrote. It reads TEXT_PADDING bytes past `size`, and `out` needs
-   * room for as many and TEXT_GROWTH times `size`. */
-  char* (*convert)(char* out, const uint8_t** in, size_t size,
-                   const uint8_t* end, text_converter_t* self);
+  text_convert_cb convert;
   const charset_t* charset;
   unsigned flags;
   bool replaced; /* Set once some bytes were no character, and became U+FFFD. */

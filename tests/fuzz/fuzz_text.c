@@ -7,7 +7,9 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                                       "CP1258", "CP932",    "CP949"};
   const charset_t* charset = charset_find(
       names[fuzz_choose(&data, &size, sizeof(names) / sizeof(*names))]);
-  unsigned flags = fuzz_choose(&data, &size, 2) ? TEXT_DROP_NUL : 0;
+  size_t choice = fuzz_choose(&data, &size, 4);
+  unsigned flags =
+      (choice & 1 ? TEXT_DROP_NUL : 0) | (choice & 2 ? TEXT_NO_AVX512 : 0);
   tr_buffer_t plain = {0};
   tr_buffer_t fast = {0};
   tr_buffer_t portable = {0};

@@ -34,6 +34,12 @@ static void code_pages_are_read_as_windows_reads_them(void) {
   CU_ASSERT_PTR_NULL(charset_find("no such encoding"));
 }
 
+static void a_code_page_need_not_extend_ascii(void) {
+  CU_ASSERT(gives("SHIFT_JIS", BYTES("a\\~\""), TEXT_JSON, "a¥‾\\\"", true));
+  CU_ASSERT(
+      gives("IBM037", BYTES("\xC1\x40\x7F\x4B"), TEXT_JSON, "A \\\".", true));
+}
+
 static void nul_is_escaped_or_dropped(void) {
   CU_ASSERT(gives(NULL, BYTES("a\0z"), TEXT_JSON, "a\\u0000z", true));
   CU_ASSERT(gives(NULL, BYTES("a\0z"), TEXT_JSON | TEXT_DROP_NUL, "az", true));
@@ -100,6 +106,26 @@ static void json_reads_back_as_the_text_that_iconv_gives(void) {
   }
 }
 
+static void check_paths_agree(const charset_t* charset, const uint8_t* bytes,
+                              size_t size, unsigned flags) {
+  static const unsigned vector_paths[] = {0, TEXT_NO_AVX512};
+  tr_buffer_t portable = {0};
+  bool sound =
+      text_append(charset, bytes, size, flags | TEXT_PORTABLE, &portable);
+
+  for (size_t i = 0; i < 2; i++) {
+    tr_buffer_t vector = {0};
+
+    CU_ASSERT_EQUAL(
+        text_append(charset, bytes, size, flags | vector_paths[i], &vector),
+        sound);
+    CU_ASSERT(vector.size == portable.size &&
+              memcmp(vector.data, portable.data, vector.size) == 0);
+    tr_buffer_free(&vector);
+  }
+  tr_buffer_free(&portable);
+}
+
 static void the_vector_and_portable_paths_give_the_same_bytes(void) {
   static const char* const encodings[] = {"UTF-8", "UTF-16LE", "CP1252",
                                           "CP932"};
@@ -107,32 +133,46 @@ static void the_vector_and_portable_paths_give_the_same_bytes(void) {
 
   for (int round = 0; round < 8000; round++) {
     const charset_t* charset = charset_find(encodings[round % 4]);
-    size_t size = 1 + random_next(&seed) % (round % 101 ? 100 : 20000);
+    size_t size = 1 + random_next(&seed) % (round % 101 ? 200 : 20000);
     uint8_t* bytes = malloc(size); /* Exact, so that ASan sees an over-read. */
-    unsigned flags = round / 4 % 4;
-    tr_buffer_t vector = {0};
-    tr_buffer_t portable = {0};
 
     for (size_t i = 0; i < size; i++) {
       uint64_t pick = random_next(&seed);
       uint8_t plain = charset->kind == CHARSET_UTF16LE && i % 2 ? 0 : 'a';
       bytes[i] = pick % (1 + round % 61) ? plain : (uint8_t)(pick >> 32);
     }
-    CU_ASSERT_EQUAL(
-        text_append(charset, bytes, size, flags, &vector),
-        text_append(charset, bytes, size, flags | TEXT_PORTABLE, &portable));
-    CU_ASSERT(vector.size == portable.size &&
-              memcmp(vector.data, portable.data, vector.size) == 0);
-    tr_buffer_free(&vector);
-    tr_buffer_free(&portable);
+    check_paths_agree(charset, bytes, size, round / 4 % 4);
     free(bytes);
+  }
+}
+
+/* Each unit follows plain ones, so that a vector step meets it. */
+static void the_paths_agree_on_every_unit(void) {
+  static const char* const code_pages[] = {"UTF-8",  "CP437",  "CP874", "CP932",
+                                           "CP1251", "CP1252", "CP1258"};
+  enum { LENGTH = 40 };
+
+  for (unsigned unit = 0; unit <= UINT16_MAX; unit++) {
+    uint8_t wide[2 * LENGTH] = {0};
+    uint8_t narrow[LENGTH];
+    size_t place = unit % LENGTH;
+
+    for (size_t i = 0; i < LENGTH; i++) {
+      wide[2 * i] = narrow[i] = i == place ? (uint8_t)unit : 'a';
+    }
+    wide[2 * place + 1] = (uint8_t)(unit >> 8);
+    check_paths_agree(charset_find("UTF-16LE"), wide, sizeof(wide), TEXT_JSON);
+    check_paths_agree(charset_find(code_pages[unit / 256 % 7]), narrow,
+                      sizeof(narrow), TEXT_JSON);
   }
 }
 
 CU_TestInfo tests[] = {TEST(what_is_no_character_becomes_the_replacement),
                        TEST(code_pages_are_read_as_windows_reads_them),
+                       TEST(a_code_page_need_not_extend_ascii),
                        TEST(nul_is_escaped_or_dropped),
                        TEST(a_line_has_no_controls),
                        TEST(json_reads_back_as_the_text_that_iconv_gives),
                        TEST(the_vector_and_portable_paths_give_the_same_bytes),
+                       TEST(the_paths_agree_on_every_unit),
                        CU_TEST_INFO_NULL};
