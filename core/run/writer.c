@@ -93,6 +93,17 @@ int writer_checkpoint(tr_writer_t* writer, json_t* position,
   return 0;
 }
 
+/* Whether stage() would change nothing. */
+static bool is_complete(const tr_stream_t* in, tr_operation_t operation,
+                        const tr_value_t* values) {
+  if (operation == TR_LOAD) {
+    return in->column_count == in->data_count;
+  }
+  return !in->sees_deletes ||
+         values[in->column_count - 1].presence ==
+             (operation == TR_DELETE ? TR_PRESENT : TR_NULL);
+}
+
 /* Copies the row to `staged`, and fills the metadata that is the core's. */
 static void stage(tr_writer_t* writer, tr_operation_t operation,
                   const tr_value_t* values) {
@@ -184,14 +195,16 @@ static int append(tr_writer_t* writer, tr_operation_t operation,
   tr_value_t* row = memcpy(rows->values + rows->batch.row_count * count, values,
                            count * sizeof(*values));
   for (size_t i = 0; i < writer->byte_column_count; i++) {
-    tr_value_t* value = &row[writer->byte_columns[i]];
+    size_t column = writer->byte_columns[i];
+    const tr_value_t* value = &values[column];
 
     if (value->presence == TR_PRESENT) {
       uint8_t* copy = (uint8_t*)rows + (rows->bytes_start -= value->bytes.size);
 
-      value->bytes.data =
-          value->bytes.size ? memcpy(copy, value->bytes.data, value->bytes.size)
-                            : copy;
+      row[column].bytes.data = copy;
+      if (value->bytes.size > 0) {
+        memcpy(copy, value->bytes.data, value->bytes.size);
+      }
     }
   }
   claim_ahead((uint8_t*)(row + count), (uint8_t*)rows + rows->bytes_start,
@@ -209,7 +222,7 @@ int writer_emit(tr_writer_t* writer, tr_operation_t operation,
   if (operation == TR_BEFORE && !in->append_only) {
     return 0;
   }
-  if (transformed || in->column_count > in->data_count) {
+  if (transformed || !is_complete(in, operation, values)) {
     stage(writer, operation, values);
     values = writer->staged;
   }
