@@ -1,6 +1,6 @@
-/* The least that a client of db-lib can do: fetch every value, and print the
- * number of rows. Given a size, it prints a ready-made line of that size for
- * each row instead, which is the least that a tap can do. db-lib's own handlers
+/* A bare client of db-lib: it fetches every value, and prints the number of
+ * rows. Given a size, it looks at no value and prints a ready-made line of that
+ * size for each row, which is less than any tap must do. db-lib's own handlers
  * report errors. */
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@ enum { PACKET_BYTES = 16384, WRITE_BYTES = 128 << 10, PIPE_BYTES = 256 << 10 };
 
 enum { MOST_COLUMNS = 4096 };
 
-static long fetch_rows(DBPROCESS* connection, const char* line, size_t size) {
+static long fetch_values(DBPROCESS* connection) {
   static int has_length[MOST_COLUMNS + 1];
   int columns = dbnumcols(connection);
   long rows = 0;
@@ -22,18 +22,20 @@ static long fetch_rows(DBPROCESS* connection, const char* line, size_t size) {
     has_length[column] = dbcoltype(connection, column) == SYBBINARY ||
                          dbcoltype(connection, column) == SYBIMAGE;
   }
-  while (dbnextrow(connection) == REG_ROW) {
+  for (; dbnextrow(connection) == REG_ROW; rows++) {
     for (int column = 1; column <= columns; column++) {
       if (dbdata(connection, column) && has_length[column]) {
         (void)dbdatlen(connection, column);
       }
     }
-    if (line) {
-      fwrite_unlocked(line, 1, size, stdout);
-    }
-    rows++;
   }
   return rows;
+}
+
+static void print_lines(DBPROCESS* connection, const char* line, size_t size) {
+  while (dbnextrow(connection) == REG_ROW) {
+    fwrite_unlocked(line, 1, size, stdout);
+  }
 }
 
 static char* prepare_line(size_t size) {
@@ -77,7 +79,11 @@ int main(int argc, char** argv) {
   char* line = size ? prepare_line(size) : NULL;
   long rows = 0;
   while (dbresults(connection) == SUCCEED) {
-    rows += fetch_rows(connection, line, size);
+    if (line) {
+      print_lines(connection, line, size);
+    } else {
+      rows += fetch_values(connection);
+    }
   }
   if (!line) {
     printf("%ld\n", rows);
