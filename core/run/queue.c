@@ -1,6 +1,10 @@
 #include "run/queue.h"
 
-enum { CAPACITY = QUEUE_BLOCKS * ROWS_BLOCK_SIZE, SMALL_EVENT_WEIGHT = 4096 };
+enum {
+  CAPACITY = QUEUE_BLOCKS * ROWS_BLOCK_SIZE,
+  WORTH_WAKING = 4 * ROWS_BLOCK_SIZE,
+  SMALL_EVENT_WEIGHT = 4096
+};
 
 static size_t weight_of(const event_t* event) {
   return event->rows ? event->rows->size : SMALL_EVENT_WEIGHT;
@@ -11,7 +15,7 @@ static void append(queue_t* queue, event_t* event) {
   event_append(&queue->events, event);
   /* Waking a thread costs as much as a dozen rows, and every read ends with an
    * event of another kind. */
-  if (!event->rows || queue->weight >= CAPACITY / 2) {
+  if (!event->rows || queue->weight >= WORTH_WAKING) {
     pthread_cond_signal(&queue->filled);
   }
 }
@@ -89,7 +93,11 @@ rows_t* queue_block(queue_t* queue, size_t size) {
   if (size <= ROWS_BLOCK_SIZE) {
     size = ROWS_BLOCK_SIZE;
     pthread_mutex_lock(&queue->lock);
-    rows = queue->spare_count ? queue->spares[--queue->spare_count] : NULL;
+    /* A queue's worth is made first, so that the memory of a run does not
+     * depend on whether its sink happened to fall behind. */
+    if (++queue->blocks_given > QUEUE_BLOCKS && queue->spare_count > 0) {
+      rows = queue->spares[--queue->spare_count];
+    }
     pthread_mutex_unlock(&queue->lock);
   }
   if (rows || (rows = malloc(size))) {

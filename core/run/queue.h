@@ -7,7 +7,9 @@
 
 #include "run/event.h"
 
-enum { QUEUE_BLOCKS = 8 };
+/* Some milliseconds of rows: neither side stalls while the other waits for a
+ * core. */
+enum { QUEUE_BLOCKS = 16 };
 
 typedef struct {
   pthread_mutex_t lock;
@@ -18,6 +20,7 @@ typedef struct {
   bool refusing;
   rows_t* spares[2 * QUEUE_BLOCKS];
   size_t spare_count;
+  size_t blocks_given;
 } queue_t;
 
 #define QUEUE_INIT                               \

@@ -163,8 +163,8 @@ def test_two_runs_cannot_share_a_state_file(shop):
 @pytest.fixture
 def large(db):
     db.run(
-        "CREATE TABLE t (id int PRIMARY KEY, v varchar(2000))",
-        "INSERT t SELECT value, REPLICATE('x', 2000) FROM GENERATE_SERIES(1, 3000)",
+        "CREATE TABLE t (id int PRIMARY KEY, v varchar(4000))",
+        "INSERT t SELECT value, REPLICATE('x', 4000) FROM GENERATE_SERIES(1, 3000)",
     )
 
 

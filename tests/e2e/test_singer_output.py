@@ -213,8 +213,8 @@ def test_streams_that_a_loader_would_merge_are_refused_until_told_apart(db, tap)
 
 def test_sigterm_ends_a_tap_whose_output_is_blocked(db, tap):
     db.run(
-        "CREATE TABLE t (id int PRIMARY KEY, pad varchar(900))",
-        "INSERT t SELECT value, REPLICATE('x', 900) FROM GENERATE_SERIES(1, 3000)",
+        "CREATE TABLE t (id int PRIMARY KEY, pad varchar(2000))",
+        "INSERT t SELECT value, REPLICATE('x', 2000) FROM GENERATE_SERIES(1, 3000)",
     )
     process = tap.select("dbo-t").start()
     process.read_until("RECORD")

@@ -35,11 +35,11 @@ def test_no_transaction_stays_open_behind_a_slow_sink(db, tap, loader, job):
 def test_with_no_room_on_disk_a_read_waits_for_the_sink(db, tap):
     db.run(
         "CREATE TABLE stock (k int PRIMARY KEY, pad varchar(8000))",
-        "INSERT stock SELECT value, REPLICATE('x', 8000) FROM GENERATE_SERIES(1, 600)",
+        "INSERT stock SELECT value, REPLICATE('x', 8000) FROM GENERATE_SERIES(1, 1200)",
     )
     tap.env["TMPDIR"] = "no/such/folder"
 
     process = tap.select(STREAM).start()
     wait_until(lambda: "Set TMPDIR" in process.stderr, "the warning")
 
-    assert process.finish().column("k") == list(range(1, 601))
+    assert process.finish().column("k") == list(range(1, 1201))

@@ -166,8 +166,8 @@ def test_a_load_starts_over_if_the_key_has_changed_since_its_state(db, tap, load
 def test_a_load_behind_a_slow_loader_blocks_no_writer(db, tap, loader, snapshot):
     db.set(f"ALLOW_SNAPSHOT_ISOLATION {snapshot}")
     db.run(
-        "CREATE TABLE stock (id int PRIMARY KEY, n int, pad varchar(500))",
-        "INSERT stock SELECT value, 0, REPLICATE('x', 500) FROM GENERATE_SERIES(1, 4000)",
+        "CREATE TABLE stock (id int PRIMARY KEY, n int, pad varchar(2000))",
+        "INSERT stock SELECT value, 0, REPLICATE('x', 2000) FROM GENERATE_SERIES(1, 4000)",
     )
     db.enable_cdc("stock")
     process = tap.select("dbo-stock", "LOG_BASED").start(chunk_rows=500)

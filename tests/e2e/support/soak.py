@@ -14,7 +14,7 @@ from support.programs import Run
 from support.traps import BlockTrap, DiskTrap, ErrorTrap, Reader, RelayTrap
 
 HANG_SECONDS = 90
-BULKY_ROWS = 28  # More than the queue and the pipe hold.
+BULKY_ROWS = 52  # More than the queue and the pipe hold.
 SPOOL_SECONDS = 1.5  # A read that has been held up for this long goes to the spool.
 DEADLOCK = 1205
 QUOTES_A_TABLE = r"^(SELECT|INSERT|UPDATE|DELETE|MERGE)\b.*\b(dbo|cdc|tailrace)\]?\.\["  # The workload quotes no names.
