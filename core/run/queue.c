@@ -87,15 +87,16 @@ void queue_finish(queue_t* queue, event_t* event) {
   pthread_mutex_unlock(&queue->lock);
 }
 
-rows_t* queue_block(queue_t* queue, size_t size) {
+rows_t* queue_block(queue_t* queue, size_t size, bool long_read) {
   rows_t* rows = NULL;
 
   if (size <= ROWS_BLOCK_SIZE) {
     size = ROWS_BLOCK_SIZE;
     pthread_mutex_lock(&queue->lock);
-    /* A queue's worth is made first, so that the memory of a run does not
-     * depend on whether its sink happened to fall behind. */
-    if (++queue->blocks_given > QUEUE_BLOCKS && queue->spare_count > 0) {
+    /* Long reads first make a queue's worth, so that their memory does not
+     * depend on whether the sink happened to fall behind. */
+    bool make_new = long_read && queue->long_read_blocks++ < QUEUE_BLOCKS;
+    if (!make_new && queue->spare_count > 0) {
       rows = queue->spares[--queue->spare_count];
     }
     pthread_mutex_unlock(&queue->lock);

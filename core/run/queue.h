@@ -20,7 +20,7 @@ typedef struct {
   bool refusing;
   rows_t* spares[2 * QUEUE_BLOCKS];
   size_t spare_count;
-  size_t blocks_given;
+  size_t long_read_blocks; /* Given so far. */
 } queue_t;
 
 #define QUEUE_INIT                               \
@@ -44,8 +44,9 @@ void queue_refuse(queue_t* queue, bool refusing);
 event_t* queue_take(queue_t* queue);
 void queue_finish(queue_t* queue, event_t* event);
 
-/* An empty block of at least `size` bytes, to pass on or free(); or NULL. */
-rows_t* queue_block(queue_t* queue, size_t size);
+/* An empty block of at least `size` bytes, to pass on or free(); or NULL. A
+ * `long_read` has filled a block already. */
+rows_t* queue_block(queue_t* queue, size_t size, bool long_read);
 
 void queue_free(queue_t* queue);
 

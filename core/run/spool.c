@@ -122,7 +122,7 @@ static int restore(spool_t* spool, event_t* event, tr_error_t* error) {
   if (fread(&header, sizeof(header), 1, spool->file) != 1) {
     return disk_failure(error);
   }
-  if (!(event->rows = queue_block(spool->queue, header.size))) {
+  if (!(event->rows = queue_block(spool->queue, header.size, true))) {
     return tr_out_of_memory(error);
   }
 

@@ -149,11 +149,13 @@ static int make_room(tr_writer_t* writer, size_t size, tr_error_t* error) {
       size <= rows->bytes_start - rows_values_end(rows)) {
     return 0;
   }
+
+  bool long_read = rows != NULL;
   if (writer_flush(writer, error) != 0) {
     return -1;
   }
-  if (!(writer->rows =
-            queue_block(writer->spool->queue, ROWS_OVERHEAD + size))) {
+  if (!(writer->rows = queue_block(writer->spool->queue, ROWS_OVERHEAD + size,
+                                   long_read))) {
     return tr_out_of_memory(error);
   }
   writer->rows->batch.stream = &writer->stream->out;
