@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if !__GLIBC_PREREQ(2, 41)
+/* ThreadSanitizer needs its own to start a thread. */
+#if !__GLIBC_PREREQ(2, 41) && !defined(__SANITIZE_THREAD__)
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 void* calloc(size_t count, size_t size) {
