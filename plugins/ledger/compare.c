@@ -63,6 +63,23 @@ static int compare_row(void* data, tr_value_t* row, tr_error_t* error) {
   return pass_flush_if_full(pass, error);
 }
 
+static int scan_chunks(ledger_pass_t* pass, const mssql_scan_t* request,
+                       tr_error_t* error) {
+  tr_chunk_t chunk = {.limit = pass->ledger->shared->context->chunk_rows};
+  bool failed;
+
+  do {
+    char* after = chunk.last;
+
+    chunk.after = after;
+    failed = mssql_scan(pass->connection, request, &chunk, error) ||
+             pass_checkpoint(pass, error);
+    free(after);
+  } while (!failed && chunk.last);
+  free(chunk.last);
+  return failed ? -1 : 0;
+}
+
 static int scan_table(ledger_pass_t* pass, tr_error_t* error) {
   ledger_t* ledger = pass->ledger;
   bool keys_only = ledger->kind == LEDGER_OF_KEYS;
@@ -71,8 +88,7 @@ static int scan_table(ledger_pass_t* pass, tr_error_t* error) {
   mssql_scan_t request = {ledger->stream, compare_row, &scan,
                           .keys_only = keys_only};
 
-  if (mssql_scan_all(pass->connection, &request, ledger->shared->context,
-                     error)) {
+  if (scan_chunks(pass, &request, error)) {
     return -1;
   }
   if (scan.repeats > 0 && !ledger->warned_of_repeats) {
@@ -204,7 +220,7 @@ static int settle_keys(lookup_t* lookup, store_list_t list, tr_error_t* error) {
       return -1;
     }
   }
-  return 0;
+  return pass_checkpoint(pass, error);
 }
 
 static int settle_list(ledger_pass_t* pass, store_list_t list,

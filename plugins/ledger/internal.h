@@ -34,6 +34,7 @@ struct ledger_pass_s {
 
   tr_buffer_t batch; /* Rows that wait to be recorded. */
   int64_t batch_rows;
+  bool owes_checkpoint;
   tr_value_t* row; /* Room for one. */
   int64_t deferred_rows;
   ledger_row_test_cb comes_later; /* May be NULL. */
@@ -55,10 +56,14 @@ int pass_find(ledger_pass_t* pass, store_match_t* match, tr_error_t* error);
 /* Adds the described row to the batch. */
 void pass_add(ledger_pass_t* pass, tr_operation_t operation);
 
-/* Records the batch, and then emits it. A checkpoint may follow, so the batch
- * must not end between two rows that need each other. */
+/* Each records the batch, and then emits it. A checkpoint may follow, so the
+ * batch must not end between two rows that need each other. The first makes
+ * that checkpoint, and the second leaves it owed. */
 int pass_flush(ledger_pass_t* pass, tr_error_t* error);
 int pass_flush_if_full(ledger_pass_t* pass, tr_error_t* error);
+/* Makes a checkpoint if one is owed. That waits for the sink, so no statement
+ * may be open. */
+int pass_checkpoint(ledger_pass_t* pass, tr_error_t* error);
 
 /* Where a column of the key is in a row. */
 static inline size_t key_place(const ledger_t* ledger, size_t index) {

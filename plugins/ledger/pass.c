@@ -145,7 +145,7 @@ static int emit_batch(ledger_pass_t* pass, tr_error_t* error) {
   return 0;
 }
 
-int pass_flush(ledger_pass_t* pass, tr_error_t* error) {
+static int send_batch(ledger_pass_t* pass, tr_error_t* error) {
   ledger_t* ledger = pass->ledger;
   int64_t generation = pass->chunk_generation;
 
@@ -167,17 +167,30 @@ int pass_flush(ledger_pass_t* pass, tr_error_t* error) {
     return 0;
   }
   ledger->generation = generation;
-  return pass->writer && ledger->kind == LEDGER_OF_ROWS
-             ? ledger->shared->host->checkpoint(pass->writer,
-                                                ledger_position(ledger), error)
-             : 0;
+  pass->owes_checkpoint = pass->writer && ledger->kind == LEDGER_OF_ROWS;
+  return 0;
+}
+
+int pass_checkpoint(ledger_pass_t* pass, tr_error_t* error) {
+  const ledger_t* ledger = pass->ledger;
+
+  if (!pass->owes_checkpoint) {
+    return 0;
+  }
+  pass->owes_checkpoint = false;
+  return ledger->shared->host->checkpoint(pass->writer, ledger_position(ledger),
+                                          error);
+}
+
+int pass_flush(ledger_pass_t* pass, tr_error_t* error) {
+  return send_batch(pass, error) ? -1 : pass_checkpoint(pass, error);
 }
 
 int pass_flush_if_full(ledger_pass_t* pass, tr_error_t* error) {
   const tr_context_t* context = pass->ledger->shared->context;
   bool due = !pass->chunk && pass->batch_rows >= context->checkpoint_rows;
 
-  return due || pass->batch.size >= FULL_BATCH_BYTES ? pass_flush(pass, error)
+  return due || pass->batch.size >= FULL_BATCH_BYTES ? send_batch(pass, error)
                                                      : 0;
 }
 

@@ -7,18 +7,25 @@ from support import wait_until
 STREAM = "dbo-stock"
 
 
-@pytest.mark.parametrize("job", ["load", "load with no key", "CDC"])
-def test_no_transaction_stays_open_behind_a_slow_sink(db, tap, loader, job):
+@pytest.mark.parametrize("job", ["load", "load with no key", "LOG_BASED", "INCREMENTAL", "TABLE_DIFF", "TRIGGER"])
+def test_no_transaction_stays_open_behind_a_slow_sink(db, tap, tailrace, loader, tmp_path, job):
     db.server.needs("open transactions")
     db.set("ALLOW_SNAPSHOT_ISOLATION ON")
     db.run(f"CREATE TABLE stock (k int {'' if 'no key' in job else 'PRIMARY KEY'}, pad varchar(8000))")
-    tap.select(STREAM, "LOG_BASED" if job == "CDC" else "FULL_TABLE")
-    if job == "CDC":
+    is_load = job.startswith("load")
+    stream = {"replication-method": "FULL_TABLE" if is_load else job}
+    if job == "INCREMENTAL":
+        stream["replication-key"] = "k"
+    tap.config |= {"streams": {STREAM: stream}, "state_dir": str(tmp_path / "state")}
+    if job == "LOG_BASED":
         db.enable_cdc("stock")
+    if job == "TRIGGER":
+        tailrace("setup", "--apply", **tap.config)
+    if not is_load:
         loader.pull(tap)
     rows = 4000  # 32 MB: more than the queue and the sockets hold
     db.run(f"INSERT stock SELECT value, CONCAT(value, REPLICATE('x', 7990)) FROM GENERATE_SERIES(1, {rows})")
-    if job == "CDC":
+    if job == "LOG_BASED":
         db.capture()
     transactions = "SELECT COUNT(*) FROM sys.dm_tran_database_transactions WHERE database_id = DB_ID()"
     own = db.value(transactions)
