@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* ThreadSanitizer needs its own to start a thread. */
-#if !__GLIBC_PREREQ(2, 41) && !defined(__SANITIZE_THREAD__)
+/* The sanitizers need their own. */
+#if !__GLIBC_PREREQ(2, 41) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 void* calloc(size_t count, size_t size) {
