@@ -16,7 +16,6 @@ typedef struct {
   const uint8_t* validity; /* A bit for each row, or NULL if none is NULL. */
   const void* values;      /* Offsets into `bytes`, for text and binary. */
   const uint8_t* bytes;
-  bool holds_uuids; /* As text. Only a writer knows this. */
 } vector_t;
 
 typedef struct {

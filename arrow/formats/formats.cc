@@ -134,40 +134,68 @@ double distinct_share(const arrow::StringArray& texts) {
   return count ? static_cast<double>(distinct.size()) / count : 1;
 }
 
-/* Makes zstd look for repeats only among the last few values. */
-std::shared_ptr<arrow::util::CodecOptions> near_matches_only() {
-  constexpr int hash_log = 102; /* ZSTD_c_hashLog */
-  constexpr int min_hash_log = 6;
+/* zstd --fast=131072 --compress-literals: Huffman coding, and next to no search
+ * for repeats. */
+std::shared_ptr<arrow::util::CodecOptions> zstd_without_search() {
+  constexpr int literal_compression = 1002; /* ZSTD_c_literalCompressionMode */
+  constexpr int enable = 1;
+  constexpr int fastest_level = -131072;
   auto options = std::make_shared<arrow::util::ZstdCodecOptions>();
 
-  options->compression_context_params = {{hash_log, min_hash_log}};
+  options->compression_level = fastest_level;
+  options->compression_context_params = {{literal_compression, enable}};
   return options;
+}
+
+arrow::Result<int64_t> zstd_size(const uint8_t* bytes, int64_t size,
+                                 const arrow::util::CodecOptions& options) {
+  ARROW_ASSIGN_OR_RAISE(
+      auto zstd, arrow::util::Codec::Create(arrow::Compression::ZSTD, options));
+  ARROW_ASSIGN_OR_RAISE(
+      auto out,
+      arrow::AllocateBuffer(zstd->MaxCompressedLen(size, bytes), pool()));
+  return zstd->Compress(size, bytes, out->size(), out->mutable_data());
+}
+
+/* Whether zstd's search for repeats gains nothing in a sample of the values, as
+ * in random UUIDs and hashes. False if they are too few to tell. */
+bool is_random(const arrow::BinaryArray& values) {
+  constexpr int64_t min_size = 4 << 10;
+  constexpr int64_t max_size = 64 << 10;
+  int64_t size = std::min<int64_t>(values.total_values_length() / 16, max_size);
+
+  if (size < min_size) {
+    return false;
+  }
+
+  auto usual = zstd_size(values.raw_data(), size, arrow::util::CodecOptions());
+  auto without_search =
+      zstd_size(values.raw_data(), size, *zstd_without_search());
+  return usual.ok() && without_search.ok() && *without_search <= *usual;
 }
 
 /* Plain values and the codec suit most columns. The exceptions are each both
  * faster and about as small or smaller:
  * - A dictionary, for text that often repeats. Elsewhere it doubles the time.
- * - Little search in UUIDs that never repeat, where matches are chance.
+ * - No search for repeats in random text.
  * The delta encodings are left out, since some engines cannot read them. */
-void choose_encodings(const vectors_t& vectors, const arrow::RecordBatch& batch,
+void choose_encodings(const arrow::RecordBatch& batch,
                       arrow::Compression::type codec,
                       parquet::WriterProperties::Builder* properties) {
   constexpr double max_dictionary_share = 0.25;
 
   properties->disable_dictionary();
   for (int i = 0; i < batch.num_columns(); i++) {
-    const vector_t& vector = vectors.columns[i];
+    if (batch.column(i)->type_id() != Type::STRING) {
+      continue;
+    }
 
-    if (vector.type == TR_TEXT) {
-      double distinct = distinct_share(
-          static_cast<const arrow::StringArray&>(*batch.column(i)));
-
-      if (distinct < max_dictionary_share) {
-        properties->enable_dictionary(vector.name);
-      } else if (distinct == 1 && vector.holds_uuids &&
-                 codec == arrow::Compression::ZSTD) {
-        properties->codec_options(vector.name, near_matches_only());
-      }
+    const auto& texts =
+        static_cast<const arrow::StringArray&>(*batch.column(i));
+    if (distinct_share(texts) < max_dictionary_share) {
+      properties->enable_dictionary(batch.column_name(i));
+    } else if (codec == arrow::Compression::ZSTD && is_random(texts)) {
+      properties->codec_options(batch.column_name(i), zstd_without_search());
     }
   }
 }
@@ -209,7 +237,7 @@ Status begin_parquet(file_t* file, const vectors_t& vectors,
       ->write_batch_size(rows_per_page(vectors))
       ->enable_store_decimal_as_integer()
       ->enable_page_checksum();
-  choose_encodings(vectors, batch, codec, &properties);
+  choose_encodings(batch, codec, &properties);
   return parquet::arrow::FileWriter::Open(*batch.schema(), pool(), file->output,
                                           properties.build())
       .Value(&file->parquet);

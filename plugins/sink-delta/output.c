@@ -50,14 +50,16 @@ int output_begin(table_t* table, tr_error_t* error) {
   return (output->file = file_new(table, NULL)) ? 0 : tr_out_of_memory(error);
 }
 
-/* Ends the row group, or the whole file. */
-static int flush(table_t* table, bool is_last, tr_error_t* error) {
+/* A function of Arrow's writer that ends a row group, or the whole file. */
+typedef int (*end_cb)(tr_arrow_writer_t* writer, tr_buffer_t* out,
+                      tr_error_t* error);
+
+static int flush(table_t* table, end_cb end, tr_error_t* error) {
   output_t* output = &table->output;
   tr_buffer_t* block = &table->sink->block;
 
   block->size = 0;
-  if (is_last ? tr_arrow_writer_finish(output->writer, block, error)
-              : tr_arrow_writer_flush(output->writer, block, error)) {
+  if (end(output->writer, block, error) != 0) {
     return -1;
   }
   if (!output->upload) {
@@ -80,7 +82,7 @@ int output_add(table_t* table, const tr_value_t* row, tr_error_t* error) {
   output_t* output = &table->output;
 
   if (output_begin(table, error) ||
-      tr_arrow_writer_add(output->writer, row, false, NULL, error)) {
+      tr_arrow_writer_add(output->writer, &(tr_arrow_rows_t){1, row}, error)) {
     return -1;
   }
   for (size_t i = 0; i < statistics_count(output); i++) {
@@ -101,7 +103,7 @@ int output_add(table_t* table, const tr_value_t* row, tr_error_t* error) {
   return output->size >= MAX_FILE_SIZE ||
                  output->file->row_count >= MAX_FILE_ROWS
              ? output_finish(table, error)
-             : flush(table, false, error);
+             : flush(table, tr_arrow_writer_flush_and_keep, error);
 }
 
 /* A new string, or NULL. Only integers get bounds, since readers differ on how
@@ -142,7 +144,7 @@ int output_finish(table_t* table, tr_error_t* error) {
   if (!file) {
     return 0;
   }
-  if (flush(table, true, error) ||
+  if (flush(table, tr_arrow_writer_finish, error) ||
       tr_storage_file_finish(output->upload, error)) {
     return -1;
   }
@@ -166,7 +168,7 @@ static size_t memory_of(const table_t* table) {
       output->size < TR_UPLOAD_MEMORY ? (size_t)output->size : TR_UPLOAD_MEMORY;
 
   return !output->file ? 0
-                       : tr_arrow_writer_buffered(output->writer) +
+                       : tr_arrow_writer_reserved(output->writer) +
                              tr_arrow_writer_overhead(output->writer) +
                              (table->sink->storage.bucket ? upload : 0);
 }
@@ -190,8 +192,8 @@ int outputs_limit_memory(sink_t* sink, tr_error_t* error) {
       return 0;
     }
     /* Small row groups would cost more memory than they free. */
-    if (tr_arrow_writer_buffered(largest->output.writer) >= MIN_ROW_GROUP
-            ? flush(largest, false, error)
+    if (tr_arrow_writer_reserved(largest->output.writer) >= MIN_ROW_GROUP
+            ? flush(largest, tr_arrow_writer_flush, error)
             : output_finish(largest, error)) {
       return -1;
     }

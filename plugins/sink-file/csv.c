@@ -9,9 +9,10 @@
 enum { GUARD = '\'' };
 
 typedef struct {
-  const tr_format_t* format;
   const tr_stream_t* stream;
   bool raw;
+  size_t count;
+  tr_formatter_t* formatters[];
 } csv_writer_t;
 
 typedef struct {
@@ -19,11 +20,31 @@ typedef struct {
   bool guarded;
 } csv_parser_t;
 
-static void* writer_new(const tr_format_t* format, const tr_stream_t* stream) {
-  csv_writer_t* writer = malloc(sizeof(*writer));
+static void writer_free(void* self) {
+  csv_writer_t* writer = self;
 
-  if (writer) {
-    *writer = (csv_writer_t){format, stream};
+  for (size_t i = 0; i < writer->count; i++) {
+    tr_formatter_free(writer->formatters[i]);
+  }
+  free(writer);
+}
+
+static void* writer_new(const tr_format_t* format, const tr_stream_t* stream) {
+  csv_writer_t* writer = calloc(
+      1, sizeof(*writer) + stream->column_count * sizeof(tr_formatter_t*));
+
+  if (!writer) {
+    return NULL;
+  }
+  writer->stream = stream;
+  writer->count = stream->column_count;
+  for (size_t i = 0; i < writer->count; i++) {
+    writer->formatters[i] =
+        tr_formatter_new(format, stream, &stream->columns[i]);
+    if (!writer->formatters[i]) {
+      writer_free(writer);
+      return NULL;
+    }
   }
   return writer;
 }
@@ -131,8 +152,8 @@ static int write_record(void* self, const tr_record_t* record, tr_buffer_t* out,
     }
 
     size_t start = out->size;
-    if (tr_format_checked(writer->format, stream, column, &record->values[i],
-                          out, error) != 0) {
+    if (tr_formatter_append(writer->formatters[i], &record->values[i],
+                            record->padded, out, error) != 0) {
       return -1;
     }
     /* Empty binary needs the quotes to differ from NULL. */
@@ -226,7 +247,7 @@ const tr_file_format_t csv_format = {
     .extension = "csv",
     .guards_text = true,
     .writer_new = writer_new,
-    .writer_free = free,
+    .writer_free = writer_free,
     .begin_file = write_header,
     .write = write_record,
     .read = read_file,
@@ -235,7 +256,7 @@ const tr_file_format_t csv_format = {
 const tr_file_format_t raw_csv_format = {
     .extension = "csv",
     .writer_new = raw_writer_new,
-    .writer_free = free,
+    .writer_free = writer_free,
     .begin_file = write_header,
     .write = write_record,
     .read = read_file,

@@ -13,7 +13,6 @@ typedef struct {
   const tr_stream_t* stream;
   int64_t unit; /* Times are cut to a multiple of so many ticks. */
   bool has_key_rest;
-  tr_buffer_t key_rest;
 } writer_t;
 
 static bool is_time_in_key(const tr_column_t* column) {
@@ -26,7 +25,6 @@ static void writer_free(void* self) {
   writer_t* writer = self;
 
   tr_arrow_writer_free(writer->arrow);
-  tr_buffer_free(&writer->key_rest);
   free(writer);
 }
 
@@ -60,44 +58,78 @@ static void* writer_new(const tr_format_t* format, const tr_stream_t* stream,
   return writer;
 }
 
-static tr_value_t text_value(const char* text, size_t size) {
-  return (tr_value_t){.bytes = {(const uint8_t*)text, size}, TR_PRESENT};
-}
-
 /* The core refuses two rows whose keys are the same once cut. But a row may
  * follow one that is deleted later, so the place in the key and the lost ticks
- * of each time keep the two apart. */
-static tr_value_t key_rest(writer_t* writer, const tr_value_t* row) {
+ * of each time keep the two apart. Returns the size of that text. */
+static size_t append_key_rest(const writer_t* writer, const tr_value_t* row,
+                              tr_buffer_t* out) {
   const tr_stream_t* stream = writer->stream;
-  tr_buffer_t* text = &writer->key_rest;
+  size_t start = out->size;
 
-  text->size = 0;
   for (size_t i = 0; i < stream->data_count; i++) {
     if (is_time_in_key(&stream->columns[i]) && row[i].presence == TR_PRESENT &&
         row[i].time.ticks % writer->unit) {
-      tr_buffer_printf(text, "%s%d:%" PRId64, text->size ? " " : "",
+      tr_buffer_printf(out, "%s%d:%" PRId64, out->size > start ? " " : "",
                        stream->columns[i].key_ordinal,
                        row[i].time.ticks % writer->unit);
     }
   }
-  return text->size ? text_value(text->data, text->size) : (tr_value_t){0};
+  return out->size - start;
 }
 
-static int write_record(void* self, const tr_record_t* record, tr_buffer_t* out,
-                        tr_error_t* error) {
-  writer_t* writer = self;
-  tr_value_t extra[EXTRA_COUNT] = {
-      [SEQUENCE] = {.integer = record->sequence, TR_PRESENT},
-      [VERSION] = {.integer = record->version, TR_PRESENT},
-      [OPERATION] = text_value(record->operation, strlen(record->operation))};
+/* Their text goes into `texts`. Returns false if out of memory. */
+static bool fill_key_rests(const writer_t* writer, const tr_batch_t* rows,
+                           tr_value_t* extra, tr_buffer_t* texts) {
+  for (size_t i = 0; i < rows->row_count; i++) {
+    size_t size = append_key_rest(writer, tr_batch_row(rows, i), texts);
 
-  if (writer->has_key_rest) {
-    extra[KEY_REST] = key_rest(writer, record->values);
+    extra[i * EXTRA_COUNT + KEY_REST] =
+        (tr_value_t){.bytes.size = size, size ? TR_PRESENT : TR_NULL};
   }
-  return writer->key_rest.failed
-             ? tr_out_of_memory(error)
-             : tr_arrow_writer_add(writer->arrow, record->values,
-                                   record->padded, extra, error);
+
+  /* Only now can the buffer move no more. */
+  const char* text = tr_buffer_text(texts);
+  for (size_t i = 0; text && i < rows->row_count; i++) {
+    tr_value_t* value = &extra[i * EXTRA_COUNT + KEY_REST];
+
+    value->bytes.data = (const uint8_t*)text;
+    text += value->bytes.size;
+  }
+  return text != NULL;
+}
+
+/* Returns the values of the extra columns for the caller to free, or NULL. */
+static tr_value_t* extra_values(const writer_t* writer, const tr_batch_t* rows,
+                                int64_t sequence) {
+  size_t width = writer->has_key_rest ? EXTRA_COUNT : KEY_REST;
+  tr_value_t* extra = malloc(rows->row_count * width * sizeof(*extra));
+
+  for (size_t i = 0; extra && i < rows->row_count; i++) {
+    const char* operation = tr_operation_names[rows->operations[i]];
+    tr_value_t* row = extra + i * width;
+
+    row[SEQUENCE] = (tr_value_t){.integer = sequence++, TR_PRESENT};
+    row[VERSION] = (tr_value_t){.integer = rows->version, TR_PRESENT};
+    row[OPERATION] = (tr_value_t){
+        .bytes = {(const uint8_t*)operation, strlen(operation)}, TR_PRESENT};
+  }
+  return extra;
+}
+
+static int write_rows(void* self, const tr_batch_t* rows, int64_t sequence,
+                      tr_error_t* error) {
+  const writer_t* writer = self;
+  tr_value_t* extra = extra_values(writer, rows, sequence);
+  tr_arrow_rows_t all = {rows->row_count, rows->values, rows->padded, extra};
+  tr_buffer_t texts = {0};
+  int status = extra && (!writer->has_key_rest ||
+                         fill_key_rests(writer, rows, extra, &texts))
+                   ? tr_arrow_writer_add(writer->arrow, &all, error)
+                   : tr_out_of_memory(error);
+
+  tr_buffer_free(&texts);
+  free(extra);
+  return status;
 }
 
 static size_t buffered(const void* self) {
@@ -155,6 +187,7 @@ static int read_file(tr_file_reader_t* reader, tr_error_t* error) {
 static const tr_columnar_format_t columnar = {
     .fraction_digits = TR_ARROW_FRACTION_DIGITS,
     .writer_new = writer_new,
+    .write = write_rows,
     .buffered = buffered,
     .reserved = reserved,
     .overhead = overhead,
@@ -166,7 +199,6 @@ static const tr_columnar_format_t columnar = {
 const tr_file_format_t parquet_format = {
     .extension = "parquet",
     .writer_free = writer_free,
-    .write = write_record,
     .read = read_file,
     .columnar = &columnar,
 };

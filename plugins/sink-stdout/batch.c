@@ -135,10 +135,11 @@ static uint64_t* find_key(const batcher_t* batcher, const batch_file_t* file,
 
 /* `hash` is 0 for a row with no key. */
 static int add_row(batcher_t* batcher, batch_file_t* file,
-                   const tr_value_t* row, uint64_t hash, int64_t version,
+                   const tr_batch_t* rows, const tr_value_t* row, uint64_t hash,
                    tr_error_t* error) {
-  if ((!file->file && begin_file(batcher, file, version, error) != 0) ||
-      batch_encoder_add(file->encoder, row, &file->unwritten, error) != 0) {
+  if ((!file->file && begin_file(batcher, file, rows->version, error) != 0) ||
+      batch_encoder_add(file->encoder, row, rows->padded, &file->unwritten,
+                        error) != 0) {
     return -1;
   }
   if (hash) {
@@ -183,5 +184,5 @@ int batcher_offer(batcher_t* batcher, batch_file_t* file,
       batcher_send(batcher, file, error) != 0) {
     return -1;
   }
-  return *taken ? add_row(batcher, file, row, hash, rows->version, error) : 0;
+  return *taken ? add_row(batcher, file, rows, row, hash, error) : 0;
 }

@@ -2,6 +2,7 @@
 
 #include <tailrace/arrow/writer.h>
 #include <tailrace/sdk/encoder.h>
+#include <tailrace/sdk/text.h>
 
 enum { ROW_GROUP_BYTES = 4 << 20 };
 
@@ -141,11 +142,12 @@ static int convert_row(batch_encoder_t* encoder, tr_error_t* error) {
     }
   }
 
-  /* Only now can the buffer move no more. */
-  const uint8_t* text = (const uint8_t*)tr_buffer_text(texts);
-  if (!text) {
+  if (!tr_buffer_reserve(texts, TR_TEXT_PADDING)) {
     return tr_out_of_memory(error);
   }
+
+  /* Only now can the buffer move no more. */
+  const uint8_t* text = (const uint8_t*)texts->data;
   for (size_t i = 0; i < source->column_count; i++) {
     if (becomes_text(encoder, i)) {
       encoder->row[i].bytes.data = text;
@@ -156,7 +158,7 @@ static int convert_row(batch_encoder_t* encoder, tr_error_t* error) {
 }
 
 int batch_encoder_add(batch_encoder_t* encoder, const tr_value_t* row,
-                      tr_buffer_t* out, tr_error_t* error) {
+                      bool padded, tr_buffer_t* out, tr_error_t* error) {
   memcpy(encoder->row, row, encoder->source->column_count * sizeof(*row));
   if (encoder->json) {
     if (tr_encode_row(encoder->json, encoder->row, out, error) != 0) {
@@ -166,8 +168,9 @@ int batch_encoder_add(batch_encoder_t* encoder, const tr_value_t* row,
     return 0;
   }
   if (convert_row(encoder, error) != 0 ||
-      tr_arrow_writer_add(encoder->arrow, encoder->row, false, NULL, error) !=
-          0) {
+      tr_arrow_writer_add(encoder->arrow,
+                          &(tr_arrow_rows_t){1, encoder->row, padded},
+                          error) != 0) {
     return -1;
   }
   return tr_arrow_writer_buffered(encoder->arrow) >= ROW_GROUP_BYTES

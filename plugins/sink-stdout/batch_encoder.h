@@ -20,9 +20,10 @@ batch_encoder_t* batch_encoder_new(const batch_config_t* config,
 void batch_encoder_free(batch_encoder_t* encoder);
 
 /* Both append the file's next bytes, if there are any yet. After an error that
- * names the stream, the earlier rows can still be finished. */
+ * names the stream, the earlier rows can still be finished. `padded` is as in
+ * tr_batch_t. */
 int batch_encoder_add(batch_encoder_t* encoder, const tr_value_t* row,
-                      tr_buffer_t* out, tr_error_t* error);
+                      bool padded, tr_buffer_t* out, tr_error_t* error);
 int batch_encoder_finish(batch_encoder_t* encoder, tr_buffer_t* out,
                          tr_error_t* error);
 

@@ -237,20 +237,32 @@ static int limit_memory(appender_t* appender, tr_error_t* error) {
   return 0;
 }
 
-static int write_record(appender_t* appender, folder_t* folder,
-                        tr_operation_t operation, const tr_value_t* values,
-                        bool padded, tr_error_t* error) {
+static int encode(appender_t* appender, folder_t* folder,
+                  const tr_batch_t* rows, tr_error_t* error) {
+  int64_t sequence = folder->row_count + 1;
+
+  if (appender->columnar) {
+    return appender->columnar->write(folder->writer, rows, sequence, error);
+  }
+
+  tr_record_t record = {rows->values, sequence, rows->version,
+                        tr_operation_names[*rows->operations], rows->padded};
+  return appender->format->write(folder->writer, &record, &appender->block,
+                                 error);
+}
+
+/* A format of text takes one row. */
+static int write_rows(appender_t* appender, folder_t* folder,
+                      const tr_batch_t* rows, tr_error_t* error) {
   if (!folder->part && start_file(appender, folder, error) != 0) {
     return -1;
   }
 
-  tr_record_t record = {values, ++folder->row_count, folder->version,
-                        tr_operation_names[operation], padded};
   size_t before = appender->block.size + buffered(appender, folder);
-  if (appender->format->write(folder->writer, &record, &appender->block,
-                              error)) {
+  if (encode(appender, folder, rows, error) != 0) {
     return -1;
   }
+  folder->row_count += (int64_t)rows->row_count;
 
   size_t in_memory = buffered(appender, folder);
   folder->text_size += (int64_t)(appender->block.size + in_memory - before);
@@ -280,6 +292,7 @@ static bool key_has_offset(const tr_stream_t* stream, const tr_value_t* row) {
  * take that for another row, so it is deleted. */
 static int delete_utc_key(appender_t* appender, folder_t* folder,
                           const tr_value_t* row, tr_error_t* error) {
+  static const uint8_t operation = TR_DELETE;
   const tr_stream_t* stream = folder->stream;
   tr_value_t* key = (tr_value_t*)tr_buffer_reserve(
       &appender->spare_row, stream->column_count * sizeof(*key));
@@ -295,7 +308,18 @@ static int delete_utc_key(appender_t* appender, folder_t* folder,
       key[i].time.offset = 0;
     }
   }
-  return write_record(appender, folder, TR_DELETE, key, false, error);
+  return write_rows(appender, folder,
+                    &(tr_batch_t){stream, folder->version, 1, &operation, key},
+                    error);
+}
+
+/* Near its limit a file takes single rows, so that it ends there. */
+static bool takes_many_rows(const appender_t* appender,
+                            const folder_t* folder) {
+  int64_t size = folder->part ? folder->text_size : 0;
+
+  return appender->columnar &&
+         size + BLOCK_SIZE < appender->output->options.rotate_bytes;
 }
 
 int tr_appender_write(appender_t* appender, folder_t* folder,
@@ -312,13 +336,16 @@ int tr_appender_write(appender_t* appender, folder_t* folder,
 
   bool follows_utc = keep_offsets && folder->utc_version == folder->version &&
                      !stream->append_only;
-  for (size_t i = 0; i < batch->row_count; i++) {
-    const tr_value_t* row = tr_batch_row(batch, i);
-
-    if ((follows_utc && key_has_offset(stream, row) &&
-         delete_utc_key(appender, folder, row, error)) ||
-        write_record(appender, folder, batch->operations[i], row, batch->padded,
-                     error)) {
+  tr_batch_t rows = *batch;
+  for (size_t i = 0; i < batch->row_count; i += rows.row_count) {
+    rows.row_count = !follows_utc && takes_many_rows(appender, folder)
+                         ? batch->row_count - i
+                         : 1;
+    rows.operations = batch->operations + i;
+    rows.values = tr_batch_row(batch, i);
+    if ((follows_utc && key_has_offset(stream, rows.values) &&
+         delete_utc_key(appender, folder, rows.values, error)) ||
+        write_rows(appender, folder, &rows, error)) {
       return -1;
     }
   }

@@ -50,9 +50,6 @@ typedef struct {
   size_t memory; /* What it takes, as last counted. */
 } folder_t;
 
-/* By tr_operation_t, and ended by NULL. */
-extern const char* const tr_operation_names[];
-
 /* Sets each folder to the store's last commit. Its first three fields stay. */
 int tr_folders_restore(folder_t* folders, size_t count, output_t* output,
                        tr_error_t* error);

@@ -30,8 +30,9 @@ struct converter_s {
 
 converter_t tr_converter(const tr_charset_t* charset, unsigned flags);
 
-/* For text of any size, with no padding unless the flags say so. */
+/* For text of any size. If `padded`, TR_TEXT_PADDING bytes after it may be
+ * read, which saves a copy. */
 void tr_converter_append(converter_t* converter, const uint8_t* bytes,
-                         size_t size, tr_buffer_t* out);
+                         size_t size, bool padded, tr_buffer_t* out);
 
 #endif

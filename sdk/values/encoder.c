@@ -82,7 +82,7 @@ static char* write_bytes(field_t* field, const tr_value_t* value, char* at,
   out->size = at - out->data;
   if (field->text.convert) {
     tr_converter_append(&field->text, value->bytes.data, value->bytes.size,
-                        out);
+                        false, out);
   } else {
     tr_format_hex(value->bytes.data, value->bytes.size, out);
   }

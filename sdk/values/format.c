@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include <tailrace/sdk/text.h>
+#include "values/converter.h"
 #include "values/digits.h"
 #include "values/shortest.h"
 
@@ -279,26 +279,33 @@ int tr_format_refuse(const tr_stream_t* stream, const tr_column_t* column,
   return -1;
 }
 
-/* Returns false if text was replaced. */
-static bool append_value(const tr_format_t* format, const tr_column_t* column,
-                         const tr_value_t* value, unsigned text_flags,
-                         tr_buffer_t* out) {
-  if (column->type == TR_TEXT) {
-    const tr_charset_t* charset = tr_charset_find(column->encoding);
+struct tr_formatter_s {
+  const tr_stream_t* stream;
+  const tr_column_t* column;
+  scalar_t scalar;
+  converter_t text; /* Zeroed for another type, or if the charset is missing. */
+  bool may_replace;
+};
 
-    out->failed |= !charset;
-    return !charset || tr_text_append(charset, value->bytes.data,
-                                      value->bytes.size, text_flags, out);
-  }
+static inline tr_formatter_t formatter_of(const tr_format_t* format,
+                                          const tr_stream_t* stream,
+                                          const tr_column_t* column) {
+  const tr_charset_t* charset =
+      column->type == TR_TEXT ? tr_charset_find(column->encoding) : NULL;
 
-  scalar_t scalar = tr_format_scalar(format, column);
-  if (!scalar.write) {
-    tr_format_hex(value->bytes.data, value->bytes.size, out);
-    return true;
-  }
+  format = format ? format : &tr_format_exact;
+  return (tr_formatter_t){
+      stream, column, tr_format_scalar(format, column),
+      charset ? tr_converter(charset, tr_format_text_flags(format, column))
+              : (converter_t){0},
+      may_replace(format, column)};
+}
 
+static inline void append_scalar(scalar_t scalar, const tr_value_t* value,
+                                 tr_buffer_t* out) {
   char* room = tr_buffer_reserve(out, SCALAR_SIZE);
   char* end = room ? scalar.write(room, value, scalar.scale) : NULL;
+
   if (end) {
     out->size += end - room;
   } else if (room) {
@@ -306,24 +313,60 @@ static bool append_value(const tr_format_t* format, const tr_column_t* column,
                         : value->real > 0  ? "Infinity"
                                            : "-Infinity");
   }
-  return true;
+}
+
+static inline void append_value(tr_formatter_t* formatter,
+                                const tr_value_t* value, bool padded,
+                                tr_buffer_t* out) {
+  if (formatter->text.convert) {
+    tr_converter_append(&formatter->text, value->bytes.data, value->bytes.size,
+                        padded, out);
+  } else if (formatter->scalar.write) {
+    append_scalar(formatter->scalar, value, out);
+  } else if (formatter->column->type == TR_BINARY) {
+    tr_format_hex(value->bytes.data, value->bytes.size, out);
+  } else {
+    out->failed = true;
+  }
+}
+
+tr_formatter_t* tr_formatter_new(const tr_format_t* format,
+                                 const tr_stream_t* stream,
+                                 const tr_column_t* column) {
+  tr_formatter_t* formatter = malloc(sizeof(*formatter));
+
+  if (formatter) {
+    *formatter = formatter_of(format, stream, column);
+  }
+  return formatter;
+}
+
+void tr_formatter_free(tr_formatter_t* formatter) {
+  free(formatter);
+}
+
+int tr_formatter_append(tr_formatter_t* formatter, const tr_value_t* value,
+                        bool padded, tr_buffer_t* out, tr_error_t* error) {
+  formatter->text.replaced = false;
+  append_value(formatter, value, padded, out);
+  if (formatter->text.replaced && !formatter->may_replace) {
+    return tr_format_refuse(formatter->stream, formatter->column, error);
+  }
+  return out->failed ? tr_out_of_memory(error) : 0;
 }
 
 void tr_format_value(const tr_format_t* format, const tr_column_t* column,
                      const tr_value_t* value, tr_buffer_t* out) {
-  format = format ? format : &tr_format_exact;
-  append_value(format, column, value,
-               tr_format_text_flags(format, column) & ~TR_TEXT_KEY, out);
+  tr_formatter_t formatter = formatter_of(format, NULL, column);
+
+  formatter.text.flags &= ~TR_TEXT_KEY;
+  append_value(&formatter, value, false, out);
 }
 
 int tr_format_checked(const tr_format_t* format, const tr_stream_t* stream,
                       const tr_column_t* column, const tr_value_t* value,
                       tr_buffer_t* out, tr_error_t* error) {
-  format = format ? format : &tr_format_exact;
-  if (!append_value(format, column, value, tr_format_text_flags(format, column),
-                    out) &&
-      !may_replace(format, column)) {
-    return tr_format_refuse(stream, column, error);
-  }
-  return out->failed ? tr_out_of_memory(error) : 0;
+  tr_formatter_t formatter = formatter_of(format, stream, column);
+
+  return tr_formatter_append(&formatter, value, false, out, error);
 }

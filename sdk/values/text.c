@@ -106,12 +106,13 @@ ALWAYS_INLINE char* convert(charset_kind_t kind, text_step_t step, size_t block,
                             char* out, const uint8_t** at, size_t size,
                             const uint8_t* end, converter_t* self) {
   const size_t width = unit_width(kind);
+  const bool json = self->flags & TR_TEXT_JSON;
   const uint8_t* in = *at;
   const uint8_t* stop = in + size / width * width;
 
   while (in < stop) {
     size_t taken =
-        step(self->charset, kind, in, (size_t)(stop - in) / width, &out);
+        step(self->charset, kind, json, in, (size_t)(stop - in) / width, &out);
 
     in += taken * width;
     if (taken == block || in == stop) {
@@ -169,7 +170,7 @@ static convert_cb choose_converter(const tr_charset_t* charset,
       [CHARSET_UTF8] = {utf8_by_sse2, utf8_by_avx512},
       [CHARSET_UTF16LE] = {utf16_by_sse2, utf16_by_avx512},
       [CHARSET_CODE_PAGE] = {code_page_by_sse2, code_page_by_avx512}};
-  bool wide = flags & TR_TEXT_JSON && !(flags & TEXT_NO_AVX512) && has_avx512();
+  bool wide = !(flags & TEXT_NO_AVX512) && has_avx512();
 
   if (!(flags & TEXT_PORTABLE)) {
     return vectors[charset->kind][wide];
@@ -183,11 +184,10 @@ converter_t tr_converter(const tr_charset_t* charset, unsigned flags) {
 }
 
 void tr_converter_append(converter_t* converter, const uint8_t* bytes,
-                         size_t size, tr_buffer_t* out) {
+                         size_t size, bool padded, tr_buffer_t* out) {
   uint8_t tail[3 * TR_TEXT_PADDING];
 
   while (size > 0) {
-    bool padded = converter->flags & TR_TEXT_PADDED;
     size_t slice = size;
 
     if (size > SLICE_SIZE + TR_TEXT_PADDING) {
@@ -213,7 +213,7 @@ bool tr_text_append(const tr_charset_t* charset, const uint8_t* bytes,
                     size_t size, unsigned flags, tr_buffer_t* out) {
   converter_t converter = tr_converter(charset, flags);
 
-  tr_converter_append(&converter, bytes, size, out);
+  tr_converter_append(&converter, bytes, size, false, out);
   return !converter.replaced;
 }
 

@@ -2,7 +2,7 @@
  *
  * A step looks at a block of code units, of which `left` belong to the text. It
  * converts them up to the first that it cannot, moves `*out` past what they
- * became, and returns their number. */
+ * became, and returns their number. `json` asks for JSON's escapes. */
 #ifndef SDK_VALUES_TEXT_STEPS_H
 #define SDK_VALUES_TEXT_STEPS_H
 
@@ -16,7 +16,8 @@
 #endif
 
 typedef size_t (*text_step_t)(const tr_charset_t* charset, charset_kind_t kind,
-                              const uint8_t* in, size_t left, char** out);
+                              bool json, const uint8_t* in, size_t left,
+                              char** out);
 
 enum { NARROW_BLOCK = 16, WIDE_BLOCK = 32 };
 
@@ -35,14 +36,15 @@ static inline uint32_t unit_at(const uint8_t* in, size_t width) {
 
 /* Converts nothing. The other steps assume that a charset extends ASCII. */
 static inline size_t step_none(const tr_charset_t* charset, charset_kind_t kind,
-                               const uint8_t* in, size_t left, char** out) {
+                               bool json, const uint8_t* in, size_t left,
+                               char** out) {
   return 0;
 }
 
 /* Copies the ASCII characters that stand for themselves in JSON. */
 static inline size_t step_portably(const tr_charset_t* charset,
-                                   charset_kind_t kind, const uint8_t* in,
-                                   size_t left, char** out) {
+                                   charset_kind_t kind, bool json,
+                                   const uint8_t* in, size_t left, char** out) {
   size_t count = 0;
 
   for (; count < left && count < NARROW_BLOCK; count++) {
@@ -60,7 +62,8 @@ static inline size_t step_portably(const tr_charset_t* charset,
 
 /* The same. */
 static inline size_t step_sse2(const tr_charset_t* charset, charset_kind_t kind,
-                               const uint8_t* in, size_t left, char** out) {
+                               bool json, const uint8_t* in, size_t left,
+                               char** out) {
   __m128i block = _mm_loadu_si128((const __m128i*)in);
 
   if (kind == CHARSET_UTF16LE) {
@@ -126,10 +129,10 @@ WITH_AVX512 static inline __m512i characters(const tr_charset_t* charset,
                             from_c0));
 }
 
-/* For JSON alone. It takes every character that becomes one byte or two: each
+/* Takes every character that becomes one byte or two: each
  * is encoded in its lane, and the unused bytes are then removed. */
 WITH_AVX512 static inline size_t step_avx512(const tr_charset_t* charset,
-                                             charset_kind_t kind,
+                                             charset_kind_t kind, bool json,
                                              const uint8_t* in, size_t left,
                                              char** out) {
   __m512i c = characters(charset, kind, in);
@@ -141,10 +144,11 @@ WITH_AVX512 static inline size_t step_avx512(const tr_charset_t* charset,
       _mm512_and_si512(_mm512_or_si512(_mm512_srli_epi16(c, 6), raised),
                        splat(0x3F1F)),
       splat(0x80C0));
-  __mmask32 escaped = _mm512_test_epi16_mask(letter, letter);
+  __mmask32 escaped = json ? _mm512_test_epi16_mask(letter, letter) : 0;
   __mmask32 wide = _mm512_cmpge_epu16_mask(c, splat(0x80));
-  __mmask32 other = (_mm512_cmplt_epu16_mask(c, splat(' ')) & ~escaped) |
-                    _mm512_cmpge_epu16_mask(c, splat(0x800));
+  __mmask32 other =
+      (_mm512_cmplt_epu16_mask(c, splat(json ? ' ' : 1)) & ~escaped) |
+      _mm512_cmpge_epu16_mask(c, splat(0x800));
   __m512i encoded = _mm512_mask_mov_epi16(
       _mm512_mask_add_epi16(c, escaped, letter, splat('\\')), wide, utf8);
   uint64_t used = _mm512_test_epi8_mask(encoded, encoded);

@@ -162,7 +162,7 @@ static void json_reads_back_as_the_text_that_iconv_gives(void) {
 
 static void check_paths_agree(const tr_charset_t* charset, const uint8_t* bytes,
                               size_t size, unsigned flags) {
-  static const unsigned vector_paths[] = {0, TEXT_NO_AVX512, TR_TEXT_PADDED};
+  static const unsigned vector_paths[] = {0, TEXT_NO_AVX512};
   uint8_t* padded =
       memset(malloc(size + TR_TEXT_PADDING), 0xDC, size + TR_TEXT_PADDING);
   tr_buffer_t portable = {0};
@@ -170,13 +170,14 @@ static void check_paths_agree(const tr_charset_t* charset, const uint8_t* bytes,
       tr_text_append(charset, bytes, size, flags | TEXT_PORTABLE, &portable);
 
   memcpy(padded, bytes, size);
-  for (size_t i = 0; i < 3; i++) {
-    const uint8_t* text = vector_paths[i] & TR_TEXT_PADDED ? padded : bytes;
+  for (size_t i = 0; i < 4; i++) {
+    converter_t converter = tr_converter(charset, flags | vector_paths[i / 2]);
+    bool is_padded = i % 2;
     tr_buffer_t vector = {0};
 
-    CU_ASSERT_EQUAL(
-        tr_text_append(charset, text, size, flags | vector_paths[i], &vector),
-        sound);
+    tr_converter_append(&converter, is_padded ? padded : bytes, size, is_padded,
+                        &vector);
+    CU_ASSERT_EQUAL(!converter.replaced, sound);
     CU_ASSERT(vector.size == portable.size &&
               memcmp(vector.data, portable.data, vector.size) == 0);
     tr_buffer_free(&vector);
@@ -220,10 +221,13 @@ static void the_paths_agree_on_every_unit(void) {
       wide[2 * i] = narrow[i] = i == place ? (uint8_t)unit : 'a';
     }
     wide[2 * place + 1] = (uint8_t)(unit >> 8);
-    check_paths_agree(tr_charset_find("UTF-16LE"), wide, sizeof(wide),
-                      TR_TEXT_JSON);
-    check_paths_agree(tr_charset_find(code_pages[unit / 256 % 7]), narrow,
-                      sizeof(narrow), TR_TEXT_JSON);
+    for (size_t i = 0; i < 2; i++) {
+      unsigned flags = i ? TR_TEXT_JSON : TR_TEXT_DROP_NUL;
+
+      check_paths_agree(tr_charset_find("UTF-16LE"), wide, sizeof(wide), flags);
+      check_paths_agree(tr_charset_find(code_pages[unit / 256 % 7]), narrow,
+                        sizeof(narrow), flags);
+    }
   }
 }
 

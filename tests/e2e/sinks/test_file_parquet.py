@@ -50,6 +50,13 @@ def read_with_duckdb(path):
         return [dict(zip([column[0] for column in found.description], row, strict=True)) for row in found.fetchall()]
 
 
+def assert_all_read(path, names, expected):
+    assert [tuple(row.values()) for row in pyarrow.parquet.read_table(path, columns=names).to_pylist()] == expected
+    assert polars.read_parquet(path, columns=names).rows() == expected
+    with duckdb.connect() as duck:
+        assert duck.read_parquet(str(path)).select(*(f'"{name}"' for name in names)).fetchall() == expected
+
+
 def test_three_readers_get_every_type_exactly(db, tailrace):
     expected = [{name: typed(name, value) for name, value in row.items()} for row in AllTypes(db, "t").insert()]
     folder = into_parquet(tailrace.select("dbo-t"))
@@ -85,6 +92,52 @@ def test_columns_have_their_types_statistics_and_a_dictionary_where_it_pays(db, 
     assert (amount["source_type"], amount["precision"], amount["scale"]) == ("decimal", 38, 20)
 
 
+def test_random_and_ordered_uuids_are_both_compressed(db, tailrace):
+    count = 4000
+    db.run(
+        "CREATE TABLE t (id int PRIMARY KEY, random uniqueidentifier, ordered uniqueidentifier)",
+        "INSERT t SELECT value, NEWID(), CONCAT(10000000 + value, '-9b1f-e611-80c5-000d3a7f42bd') "
+        f"FROM GENERATE_SERIES(1, {count})",
+    )
+    folder = into_parquet(tailrace.select("dbo-t"))
+    tailrace("run")
+    [path] = folder.glob("*.parquet")
+
+    group = pyarrow.parquet.read_metadata(path).row_group(0)
+    assert group.column(1).total_compressed_size < 23 * count  # Plain, each takes 40 bytes.
+    assert group.column(2).total_compressed_size < 5 * count
+    names = ["random", "ordered"]
+    expected = [
+        tuple(str(uuid).lower() for uuid in row) for row in db.query("SELECT random, ordered FROM t ORDER BY id")
+    ]
+    assert_all_read(path, names, expected)
+
+
+def test_nulls_may_begin_and_end_at_any_row(db, tailrace):
+    """The rows come in several batches, and each column has its first NULL in another place."""
+    columns = {
+        "flag bit": ("value % 3", "value = 1"),
+        "small smallint": ("value", "value = 9"),
+        "big bigint": ("value", "value % 7 = 0 AND value > 1500"),
+        "amount decimal(30,2)": ("-value", "value BETWEEN 2001 AND 4000"),
+        "weight float": ("value", "value = 5000"),
+        "day date": ("DATEADD(day, value, '2024-01-01')", "value > 8"),
+        "name nvarchar(9)": ("CONCAT(N'é', value)", "value % 2 = 0 AND value > 3000"),
+        "raw varbinary(4)": ("CAST(value AS varbinary(4))", "value % 1001 = 0"),
+    }
+    values = ", ".join(f"CASE WHEN NOT ({is_null}) THEN {value} END" for value, is_null in columns.values())
+    db.run(
+        f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(columns)})",
+        f"INSERT t SELECT value, {values} FROM GENERATE_SERIES(1, 5000)",
+    )
+    folder = into_parquet(tailrace.select("dbo-t"))
+    tailrace("run")
+
+    names = [column.split()[0] for column in columns]
+    expected = db.query(f"SELECT {', '.join(names)}, CAST(id AS bigint) FROM t ORDER BY id")
+    assert_all_read(*folder.glob("*.parquet"), [*names, "_sdc_seq"], [tuple(row) for row in expected])
+
+
 def test_only_the_encodings_that_every_reader_has_are_used(db, tailrace):
     db.run(
         "CREATE TABLE t (id int PRIMARY KEY, big bigint, amount decimal(18,0), at datetime2(6), mixed int, "
@@ -105,10 +158,7 @@ def test_only_the_encodings_that_every_reader_has_are_used(db, tailrace):
     expected = [
         (*row[:4], row[4] and str(row[4]).lower()) for row in db.query(f"SELECT {', '.join(names)} FROM t ORDER BY id")
     ]
-    assert [tuple(row.values()) for row in file.read(names).to_pylist()] == expected
-    assert polars.read_parquet(path, columns=names).rows() == expected
-    with duckdb.connect() as duck:
-        assert duck.read_parquet(str(path)).select(*(f'"{name}"' for name in names)).fetchall() == expected
+    assert_all_read(path, names, expected)
 
 
 def test_offsets_are_kept_as_text_on_request(db, tailrace):
@@ -132,6 +182,19 @@ def test_a_key_that_differs_in_the_seventh_digit_survives_the_delete_of_the_othe
     tailrace("run")
 
     assert rebuild(folder, select="id") == [(2,)]
+
+
+def test_each_row_has_the_digits_that_were_cut_from_its_key(db, tailrace):
+    db.server.needs("seven digits")
+    db.run(
+        "CREATE TABLE t (at datetime2, clock time, PRIMARY KEY (at, clock))",
+        "INSERT t VALUES ('2024-01-01T00:00:01.0000003', '01:00:00.0000004'), ('2024-01-01T00:00:02', '01:00:00'), "
+        "('2024-01-01T00:00:03', '01:00:00.0000009')",
+    )
+    folder = into_parquet(tailrace.select("dbo-t"))
+    tailrace("run")
+
+    assert_all_read(*folder.glob("*.parquet"), ["_sdc_key_rest"], [("1:3 2:4",), (None,), ("2:9",)])
 
 
 @pytest.mark.parametrize("formats", [("jsonl", "parquet"), ("parquet", "csv")], ids="-".join)
@@ -189,6 +252,17 @@ def test_large_streams_are_cut_into_row_groups_and_files(lines):
 
     assert [pyarrow.parquet.ParquetFile(path).num_row_groups for path in lines.files()] == [2, 1]
     assert [record["text"] for record in read_records(lines.out / "t")] == lines.texts
+
+
+@pytest.mark.parametrize("rows_per_file", [10, 1500])
+def test_a_file_ends_with_the_row_that_fills_it(lines, rows_per_file):
+    lines.add(*["x" * 1000] * 2 * rows_per_file)
+    lines.sink(format="parquet", rotate_bytes=1000 * rows_per_file)
+    lines.tailrace("run")
+
+    counts = [pyarrow.parquet.read_metadata(path).num_rows for path in lines.files()]
+    assert sum(counts) == 2 * rows_per_file
+    assert 0.95 * rows_per_file <= counts[0] <= rows_per_file  # A row takes a few bytes more than its text.
 
 
 @pytest.mark.parametrize("rotate_bytes", [2_000_000, 100_000_000])

@@ -32,6 +32,13 @@ typedef struct {
   size_t extra_count;
 } tr_arrow_options_t;
 
+typedef struct {
+  size_t count;
+  const tr_value_t* values; /* Row after row. */
+  bool padded;              /* As in tr_batch_t. */
+  const tr_value_t* extra;  /* Of the extra columns, row after row. */
+} tr_arrow_rows_t;
+
 /* Writes files one after another. One thread at a time may use it. */
 typedef struct tr_arrow_writer_s tr_arrow_writer_t;
 
@@ -43,10 +50,9 @@ int tr_arrow_load(tr_error_t* error);
 tr_arrow_writer_t* tr_arrow_writer_new(const tr_arrow_options_t* options);
 void tr_arrow_writer_free(tr_arrow_writer_t* writer);
 
-/* Copies a row into memory. `padded` is as in tr_batch_t. After an error that
- * names the stream, the writer is as it was before the call. */
-int tr_arrow_writer_add(tr_arrow_writer_t* writer, const tr_value_t* row,
-                        bool padded, const tr_value_t* extra,
+/* Copies rows into memory, fastest if they are many. After an error that names
+ * the stream, the writer is as it was before the call. */
+int tr_arrow_writer_add(tr_arrow_writer_t* writer, const tr_arrow_rows_t* rows,
                         tr_error_t* error);
 
 /* The bytes of the rows in memory. The caller decides when to flush them. */

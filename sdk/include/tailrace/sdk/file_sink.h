@@ -15,11 +15,15 @@
 /* A columnar format adds this if it cuts digits from a time in the key. */
 #define TR_KEY_REST_COLUMN "_sdc_key_rest"
 
+/* By tr_operation_t, up to a NULL: "load", "insert", "update", "before" and
+ * "delete". */
+extern const char* const tr_operation_names[];
+
 typedef struct {
   const tr_value_t* values; /* One for each column of the stream. */
   int64_t sequence;
   int64_t version;
-  const char* operation; /* "load", "insert", "update", "before" or "delete". */
+  const char* operation; /* One of tr_operation_names. */
   bool padded;           /* As in tr_batch_t. */
 } tr_record_t;
 
@@ -32,12 +36,16 @@ typedef struct tr_file_reader_s tr_file_reader_t;
 typedef struct {
   int fraction_digits; /* Of a second, that it keeps. */
 
-  /* In place of the format's own. `compression` is that of the options. */
+  /* These two are in place of the format's own. `compression` is that of the
+   * options, and `sequence` that of the first row. After an error, none of the
+   * rows is kept. */
   void* (*writer_new)(const tr_format_t* format, const tr_stream_t* stream,
                       const char* compression);
+  int (*write)(void* writer, const tr_batch_t* rows, int64_t sequence,
+               tr_error_t* error);
+
   size_t (*buffered)(const void* writer); /* The size of the rows in memory. */
-  size_t (*reserved)(
-      const void* writer); /* The memory for rows, used or not. */
+  size_t (*reserved)(const void* writer); /* Their memory, used or not. */
   size_t (*overhead)(const void* writer); /* What the file takes besides. */
   /* Both append the rows in memory. The second also ends the file. */
   int (*flush)(void* writer, bool keep_memory, tr_buffer_t* out,

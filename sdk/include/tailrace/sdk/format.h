@@ -1,6 +1,6 @@
-/* Values as text: what JSON would hold, with no quotes or escapes. Every
- * function appends to the caller's buffer, keeps no pointer, and may be called
- * from any thread. A NULL format means tr_format_exact. */
+/* Values as text: what JSON would hold, with no quotes or escapes. Each
+ * tr_format function appends to the caller's buffer, keeps no pointer, and may
+ * be called from any thread. A NULL format means tr_format_exact. */
 #ifndef TAILRACE_SDK_FORMAT_H
 #define TAILRACE_SDK_FORMAT_H
 
@@ -45,6 +45,19 @@ void tr_format_value(const tr_format_t* format, const tr_column_t* column,
 int tr_format_checked(const tr_format_t* format, const tr_stream_t* stream,
                       const tr_column_t* column, const tr_value_t* value,
                       tr_buffer_t* out, tr_error_t* error);
+
+/* Does the work of tr_format_checked() for one column, and is faster for many
+ * values. One thread at a time may use it. */
+typedef struct tr_formatter_s tr_formatter_t;
+
+/* NULL if out of memory. The stream and the column must outlive it. */
+tr_formatter_t* tr_formatter_new(const tr_format_t* format,
+                                 const tr_stream_t* stream,
+                                 const tr_column_t* column);
+void tr_formatter_free(tr_formatter_t* formatter);
+/* `padded` is as in tr_batch_t. */
+int tr_formatter_append(tr_formatter_t* formatter, const tr_value_t* value,
+                        bool padded, tr_buffer_t* out, tr_error_t* error);
 
 /* Appends bytes as lower-case hex. */
 void tr_format_hex(const void* bytes, size_t size, tr_buffer_t* out);

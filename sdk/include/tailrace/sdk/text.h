@@ -13,9 +13,7 @@ enum {
   TR_TEXT_DROP_NUL = 1 << 1,
   /* Where a code page has several codes for one character, count all but the
    * usual one as invalid, so that different texts never give one result. */
-  TR_TEXT_KEY = 1 << 2,
-  /* TR_TEXT_PADDING bytes after the text may be read, which saves a copy. */
-  TR_TEXT_PADDED = 1 << 3
+  TR_TEXT_KEY = 1 << 2
 };
 
 /* So many bytes after each text of a tr_batch_t must be readable, for the
