@@ -177,7 +177,7 @@ bool is_random(const arrow::BinaryArray& values) {
 /* Plain values and the codec suit most columns. The exceptions are each both
  * faster and about as small or smaller:
  * - A dictionary, for text that often repeats. Elsewhere it doubles the time.
- * - No search for repeats in random text.
+ * - No search for repeats in random text whose values are all distinct.
  * The delta encodings are left out, since some engines cannot read them. */
 void choose_encodings(const arrow::RecordBatch& batch,
                       arrow::Compression::type codec,
@@ -192,9 +192,12 @@ void choose_encodings(const arrow::RecordBatch& batch,
 
     const auto& texts =
         static_cast<const arrow::StringArray&>(*batch.column(i));
-    if (distinct_share(texts) < max_dictionary_share) {
+    double distinct = distinct_share(texts);
+
+    if (distinct < max_dictionary_share) {
       properties->enable_dictionary(batch.column_name(i));
-    } else if (codec == arrow::Compression::ZSTD && is_random(texts)) {
+    } else if (distinct == 1 && codec == arrow::Compression::ZSTD &&
+               is_random(texts)) {
       properties->codec_options(batch.column_name(i), zstd_without_search());
     }
   }

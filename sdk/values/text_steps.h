@@ -129,8 +129,8 @@ WITH_AVX512 static inline __m512i characters(const tr_charset_t* charset,
                             from_c0));
 }
 
-/* Takes every character that becomes one byte or two: each
- * is encoded in its lane, and the unused bytes are then removed. */
+/* Takes every character that becomes one byte or two: each is encoded in its
+ * lane, and the unused bytes are then removed. */
 WITH_AVX512 static inline size_t step_avx512(const tr_charset_t* charset,
                                              charset_kind_t kind, bool json,
                                              const uint8_t* in, size_t left,

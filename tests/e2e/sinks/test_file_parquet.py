@@ -92,11 +92,13 @@ def test_columns_have_their_types_statistics_and_a_dictionary_where_it_pays(db, 
     assert (amount["source_type"], amount["precision"], amount["scale"]) == ("decimal", 38, 20)
 
 
-def test_random_and_ordered_uuids_are_both_compressed(db, tailrace):
+def test_random_ordered_and_repeated_uuids_are_each_compressed(db, tailrace):
     count = 4000
     db.run(
-        "CREATE TABLE t (id int PRIMARY KEY, random uniqueidentifier, ordered uniqueidentifier)",
-        "INSERT t SELECT value, NEWID(), CONCAT(10000000 + value, '-9b1f-e611-80c5-000d3a7f42bd') "
+        "CREATE TABLE t (id int PRIMARY KEY, random uniqueidentifier, ordered uniqueidentifier, "
+        "repeated uniqueidentifier)",
+        "INSERT t SELECT value, NEWID(), CONCAT(10000000 + value, '-9b1f-e611-80c5-000d3a7f42bd'), "
+        "CAST(HASHBYTES('MD5', CAST(value % 1500 AS varchar(9))) AS uniqueidentifier) "
         f"FROM GENERATE_SERIES(1, {count})",
     )
     folder = into_parquet(tailrace.select("dbo-t"))
@@ -106,9 +108,11 @@ def test_random_and_ordered_uuids_are_both_compressed(db, tailrace):
     group = pyarrow.parquet.read_metadata(path).row_group(0)
     assert group.column(1).total_compressed_size < 23 * count  # Plain, each takes 40 bytes.
     assert group.column(2).total_compressed_size < 5 * count
-    names = ["random", "ordered"]
+    assert group.column(3).total_compressed_size < 12 * count
+    names = ["random", "ordered", "repeated"]
     expected = [
-        tuple(str(uuid).lower() for uuid in row) for row in db.query("SELECT random, ordered FROM t ORDER BY id")
+        tuple(str(uuid).lower() for uuid in row)
+        for row in db.query("SELECT random, ordered, repeated FROM t ORDER BY id")
     ]
     assert_all_read(path, names, expected)
 
