@@ -5,12 +5,6 @@
 
 #include "delta.h"
 
-static const char* const operation_names[] = {[TR_LOAD] = "load",
-                                              [TR_INSERT] = "insert",
-                                              [TR_UPDATE] = "update",
-                                              [TR_BEFORE] = "before",
-                                              [TR_DELETE] = "delete"};
-
 static tr_value_t integer_value(int64_t integer) {
   return (tr_value_t){.integer = integer, .presence = TR_PRESENT};
 }
@@ -110,7 +104,7 @@ int row_encode(table_t* table, tr_operation_t operation, const tr_value_t* row,
     }
   }
   if (stream->append_only) {
-    const char* name = operation_names[operation];
+    const char* name = tr_operation_names[operation];
 
     extra[0] = text_value(name, strlen(name));
     extra[1] = integer_value(version);

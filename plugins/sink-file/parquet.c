@@ -87,7 +87,7 @@ static bool fill_key_rests(const writer_t* writer, const tr_batch_t* rows,
         (tr_value_t){.bytes.size = size, size ? TR_PRESENT : TR_NULL};
   }
 
-  /* Only now can the buffer move no more. */
+  /* Pointers are set last, since the buffer moves as it grows. */
   const char* text = tr_buffer_text(texts);
   for (size_t i = 0; text && i < rows->row_count; i++) {
     tr_value_t* value = &extra[i * EXTRA_COUNT + KEY_REST];

@@ -1,5 +1,7 @@
 /* The type that each of a stream's columns gets, and whether a column that
  * exists holds every value of it exactly. */
+#include <tailrace/sdk/charset.h>
+
 #include "postgres.h"
 
 /* Type modifiers of numeric and varchar count a header of this size. */
@@ -70,22 +72,35 @@ int fields_make(const postgres_t* pg, table_t* table, tr_error_t* error) {
   table->field_count = count;
   for (size_t i = 0; i < count; i++) {
     field_t* field = &table->fields[i];
+    tr_format_t format = pg->format;
 
     field->from = &stream->columns[i];
     name_column(table, field->from->name, field->name);
     choose_type(field, &pg->format);
     if (field->from->type == TR_TEXT &&
-        !(field->charset = tr_charset_find(field->from->encoding))) {
+        !tr_charset_find(field->from->encoding)) {
       return tr_fail(error, TR_FAILED,
                      "Column \"%s\" is in %s, which iconv cannot convert. "
                      "Install its converter, or leave the column out.",
                      field->from->name, field->from->encoding);
+    }
+    /* Without its NUL, a key could be another row's. */
+    format.drop_nul &= !field->from->key_ordinal;
+    if (!(field->formatter = tr_formatter_new(&format, stream, field->from))) {
+      return tr_out_of_memory(error);
     }
     table->has_key_rest |= is_key(table, i) && field->loses_digits;
   }
   table->marks_deletes = strcmp(pg->options->deletes, "mark") == 0 &&
                          stream->key_count > 0 && !stream->append_only;
   return 0;
+}
+
+void fields_free(table_t* table) {
+  for (size_t i = 0; i < table->field_count; i++) {
+    tr_formatter_free(table->fields[i].formatter);
+  }
+  free(table->fields);
 }
 
 /* 0 for any other type. */

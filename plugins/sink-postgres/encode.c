@@ -3,8 +3,6 @@
 #include <endian.h>
 #include <inttypes.h>
 
-#include <tailrace/sdk/text.h>
-
 #include "postgres.h"
 
 typedef unsigned __int128 uint128_t;
@@ -144,28 +142,15 @@ static int refuse_size(const field_t* field, tr_error_t* error) {
                  field->from->name);
 }
 
-static int append_text(const postgres_t* pg, const table_t* table,
-                       const field_t* field, const tr_value_t* value,
+static int append_text(const field_t* field, const tr_value_t* value,
                        tr_buffer_t* out, tr_error_t* error) {
   const tr_column_t* from = field->from;
-  /* Without its NUL, a key could be another row's. */
-  unsigned flags = from->key_ordinal     ? TR_TEXT_KEY
-                   : pg->format.drop_nul ? TR_TEXT_DROP_NUL
-                                         : 0;
 
   append_null(out); /* Room for the size. */
 
   size_t start = out->size;
-  if (!field->charset || !tr_text_append(field->charset, value->bytes.data,
-                                         value->bytes.size, flags, out)) {
-    out->size = start;
-    if (tr_format_checked(&pg->format, table->stream, from, value, out,
-                          error)) {
-      return -1;
-    }
-  }
-  if (out->failed) {
-    return tr_out_of_memory(error);
+  if (tr_formatter_append(field->formatter, value, false, out, error) != 0) {
+    return -1;
   }
 
   size_t size = out->size - start;
@@ -184,9 +169,8 @@ static int append_text(const postgres_t* pg, const table_t* table,
   return size > MAX_VALUE_SIZE ? refuse_size(field, error) : 0;
 }
 
-static int append_fields(const postgres_t* pg, const table_t* table,
-                         const tr_value_t* row, bool key_only, tr_buffer_t* out,
-                         tr_error_t* error) {
+static int append_fields(const table_t* table, const tr_value_t* row,
+                         bool key_only, tr_buffer_t* out, tr_error_t* error) {
   for (size_t i = 0; i < table->field_count; i++) {
     const field_t* field = &table->fields[i];
     const tr_value_t* value = &row[i];
@@ -194,7 +178,7 @@ static int append_fields(const postgres_t* pg, const table_t* table,
     if (value->presence != TR_PRESENT || (key_only && !is_key(table, i))) {
       append_null(out);
     } else if (field->type == PG_TEXT || field->type == PG_VARCHAR) {
-      if (append_text(pg, table, field, value, out, error)) {
+      if (append_text(field, value, out, error)) {
         return -1;
       }
     } else if (field->type != PG_BYTEA) {
@@ -253,11 +237,6 @@ static void append_count(tr_buffer_t* out, size_t count) {
 
 int encode_row(postgres_t* pg, table_t* table, const tr_batch_t* batch,
                size_t index, tr_buffer_t* out, tr_error_t* error) {
-  static const char* const operations[] = {[TR_LOAD] = "load",
-                                           [TR_INSERT] = "insert",
-                                           [TR_UPDATE] = "update",
-                                           [TR_BEFORE] = "before",
-                                           [TR_DELETE] = "delete"};
   const tr_value_t* row = tr_batch_row(batch, index);
   tr_operation_t operation = batch->operations[index];
   bool staged = is_change(table, operation);
@@ -266,10 +245,11 @@ int encode_row(postgres_t* pg, table_t* table, const tr_batch_t* batch,
 
   if (table->stream->append_only) {
     append_count(out, table->field_count + 2);
-    if (append_fields(pg, table, row, false, out, error)) {
+    if (append_fields(table, row, false, out, error)) {
       return -1;
     }
-    append_bytes(out, operations[operation], strlen(operations[operation]));
+    append_bytes(out, tr_operation_names[operation],
+                 strlen(tr_operation_names[operation]));
     append_integer(out, PG_BIGINT, batch->version);
     return 0;
   }
@@ -292,7 +272,7 @@ int encode_row(postgres_t* pg, table_t* table, const tr_batch_t* batch,
       append_null(out);
     }
   }
-  if (append_fields(pg, table, row, op == TR_MERGE_DELETE, out, error)) {
+  if (append_fields(table, row, op == TR_MERGE_DELETE, out, error)) {
     return -1;
   }
   if (table->has_key_rest) {

@@ -12,7 +12,6 @@
 #include <libpq-fe.h>
 #include <pthread.h>
 
-#include <tailrace/sdk/charset.h>
 #include <tailrace/sdk/format.h>
 #include <tailrace/sdk/merge.h>
 
@@ -74,10 +73,10 @@ typedef struct {
   char name[NAME_SIZE];
   pg_type_t type;
   char declaration[32];
-  const tr_charset_t* charset; /* Of text. */
-  int64_t unit;                /* Times are cut to a multiple of these ticks. */
-  bool loses_digits;           /* That can change a value. */
-  bool is_generated; /* The table computes it, so it is not written. */
+  tr_formatter_t* formatter; /* Owned. For a value that is stored as text. */
+  int64_t unit;              /* Times are cut to a multiple of these ticks. */
+  bool loses_digits;         /* That can change a value. */
+  bool is_generated;         /* The table computes it, so it is not written. */
 } field_t;
 
 typedef struct table_s table_t;
@@ -256,6 +255,7 @@ void name_column(const table_t* table, const char* name, char out[NAME_SIZE]);
 
 /* columns.c */
 int fields_make(const postgres_t* pg, table_t* table, tr_error_t* error);
+void fields_free(table_t* table);
 void field_set_text(field_t* field);
 typedef enum { FITS, WIDENS, DIFFERS } fit_t;
 /* Compares the field with a column from a table's details. For WIDENS, `wider`

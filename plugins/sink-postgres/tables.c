@@ -221,7 +221,7 @@ json_t* table_describe(const void* merge_table) {
 void table_release(void* merge_table) {
   table_t* table = merge_table;
 
-  free(table->fields);
+  fields_free(table);
   json_decref(table->details);
   json_decref(table->stored_key);
   tr_buffer_free(&table->scope);

@@ -146,7 +146,7 @@ static int convert_row(batch_encoder_t* encoder, tr_error_t* error) {
     return tr_out_of_memory(error);
   }
 
-  /* Only now can the buffer move no more. */
+  /* Pointers are set last, since the buffer moves as it grows. */
   const uint8_t* text = (const uint8_t*)texts->data;
   for (size_t i = 0; i < source->column_count; i++) {
     if (becomes_text(encoder, i)) {

@@ -2,10 +2,6 @@
 
 #include <strings.h>
 
-const char* const tr_operation_names[] = {
-    [TR_LOAD] = "load",     [TR_INSERT] = "insert", [TR_UPDATE] = "update",
-    [TR_BEFORE] = "before", [TR_DELETE] = "delete", NULL};
-
 void tr_folder_clear(folder_t* folder) {
   json_decref(folder->guard_toggles);
   json_decref(folder->withdrawn);

@@ -8,6 +8,10 @@
 
 typedef unsigned __int128 uint128_t;
 
+const char* const tr_operation_names[] = {
+    [TR_LOAD] = "load",     [TR_INSERT] = "insert", [TR_UPDATE] = "update",
+    [TR_BEFORE] = "before", [TR_DELETE] = "delete", NULL};
+
 const tr_format_t tr_format_exact = {
     .fraction_digits = 7, .keep_offsets = true, .use_date_datatype = true};
 

@@ -6,6 +6,7 @@
 #define TAILRACE_SDK_FILE_SINK_H
 
 #include <tailrace/sdk/bucket.h>
+#include <tailrace/sdk/format.h>
 #include <tailrace/sink.h>
 
 /* The columns that a format adds to every record. */
@@ -14,10 +15,6 @@
 #define TR_OPERATION_COLUMN "_sdc_op"
 /* A columnar format adds this if it cuts digits from a time in the key. */
 #define TR_KEY_REST_COLUMN "_sdc_key_rest"
-
-/* By tr_operation_t, up to a NULL: "load", "insert", "update", "before" and
- * "delete". */
-extern const char* const tr_operation_names[];
 
 typedef struct {
   const tr_value_t* values; /* One for each column of the stream. */

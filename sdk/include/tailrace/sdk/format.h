@@ -31,6 +31,10 @@ struct tr_format_s {
   } given;
 };
 
+/* The values of _sdc_op by tr_operation_t, up to a NULL: "load", "insert",
+ * "update", "before" and "delete". */
+extern const char* const tr_operation_names[];
+
 /* Every digit, offsets kept, and dates as dates. */
 extern const tr_format_t tr_format_exact;
 
