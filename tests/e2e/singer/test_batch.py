@@ -130,8 +130,11 @@ def test_a_state_follows_the_whole_files_that_it_covers(db, tap, form):
     db.enable_change_tracking("t")
     tap.select("dbo-t", "CHANGE_TRACKING").config |= {"checkpoint_rows": 10, "max_connections": 1}
     tap.config["batch_config"] = batches(form, "gzip", batch_size=7)
-    with db.fault(match=r"SELECT.*FROM \[dbo\]\.\[t\]", nth=3, stall=True):
-        first = tap.sync_until_state(2)
+    with db.fault(match=r"SELECT.*FROM \[dbo\]\.\[t\]", nth=3, stall=True) as pause:
+        process = tap.start()
+        process.read_until("STATE", 2)
+        pause.wait()  # The state can come before the next query does.
+        first = process.kill()
     assert ids_of(first.messages) == [[1, 2, 3, 4, 5, 6, 7], [8, 9, 10]]
 
     rest = ids_of(tap.sync(first.state).messages)
